@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Standard output, shared with the progress bar.
+namespace tensorkeep::cli {
+
+/// Takes the progress bar off the screen and writes `bytes` as they are. Names from a file must have been through
+/// `printable`. Throws IoError if the output fails.
+void print(std::string_view bytes);
+
+void print_line(std::string_view line);
+
+/// Prints rows with their columns lined up. `alignment` has an 'l' or an 'r' for each column.
+void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
+
+}  // namespace tensorkeep::cli

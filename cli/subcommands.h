@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cli/subcommand.h"
+
+namespace tensorkeep::cli {
+
+using Subcommands = std::vector<std::unique_ptr<Subcommand>>;
+
+/// ls, verify, salvage and tidy.
+void add_inspection_subcommands(Subcommands& all);
+void add_cat_subcommand(Subcommands& all);
+void add_tree_subcommand(Subcommands& all);
+void add_convert_subcommand(Subcommands& all);
+/// diff and average.
+void add_arithmetic_subcommands(Subcommands& all);
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,57 @@
+# Finds what the build needs, and stops once with the Debian packages of all that is missing.
+
+set(missing_packages "")
+
+macro(tensorkeep_require found debian_package)
+  if(NOT ${found})
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
+
+find_package(Threads REQUIRED)
+
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+tensorkeep_require(PROTOZERO_INCLUDE_DIR libprotozero-dev)
+
+find_path(ISAL_INCLUDE_DIR isa-l/crc.h)
+find_library(ISAL_LIBRARY isal)
+tensorkeep_require(ISAL_INCLUDE_DIR libisal-dev)
+tensorkeep_require(ISAL_LIBRARY libisal-dev)
+
+find_path(RE2_INCLUDE_DIR re2/re2.h)
+find_library(RE2_LIBRARY re2)
+tensorkeep_require(RE2_INCLUDE_DIR libre2-dev)
+tensorkeep_require(RE2_LIBRARY libre2-dev)
+
+find_package(Snappy QUIET)
+tensorkeep_require(Snappy_FOUND libsnappy-dev)
+
+find_package(fmt QUIET)
+tensorkeep_require(fmt_FOUND libfmt-dev)
+
+find_package(nlohmann_json QUIET)
+tensorkeep_require(nlohmann_json_FOUND nlohmann-json3-dev)
+
+find_package(CLI11 QUIET)
+tensorkeep_require(CLI11_FOUND libcli11-dev)
+
+find_package(OpenSSL QUIET COMPONENTS Crypto)
+tensorkeep_require(OpenSSL_FOUND libssl-dev)
+
+if(TENSORKEEP_PYTHON)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+  tensorkeep_require(Python_FOUND python3-dev)
+endif()
+
+if(TENSORKEEP_TESTS)
+  find_package(GTest QUIET CONFIG)
+  tensorkeep_require(GTest_FOUND libgmock-dev)
+  find_package(rapidcheck QUIET)
+  tensorkeep_require(rapidcheck_FOUND librapidcheck-dev)
+endif()
+
+if(missing_packages)
+  list(REMOVE_DUPLICATES missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "Build dependencies are missing. On Debian or Ubuntu:\n  apt-get install ${missing_packages}")
+endif()

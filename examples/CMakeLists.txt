@@ -1,0 +1,13 @@
+# Each C++ file here is a program that sees only the public headers. Those named mpi_* also need MPI.
+tensorkeep_sources(sources .)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  set(library tensorkeep::tensorkeep)
+  if(name MATCHES "^mpi_")
+    set(library tensorkeep::mpi)
+  endif()
+  if(TARGET ${library})
+    add_executable(example_${name} ${source})
+    target_link_libraries(example_${name} PRIVATE ${library})
+  endif()
+endforeach()

@@ -1,0 +1,17 @@
+tensorkeep_sources(sources core storage format checkpoint train tools)
+add_library(tensorkeep STATIC ${sources})
+add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
+target_compile_features(tensorkeep PUBLIC cxx_std_20)
+target_include_directories(tensorkeep
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE . ${PROTOZERO_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${RE2_INCLUDE_DIR})
+target_link_libraries(tensorkeep
+  PRIVATE fmt::fmt Snappy::snappy Threads::Threads OpenSSL::Crypto ${ISAL_LIBRARY} ${RE2_LIBRARY}
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+# For the command, the Python extension and the tests, which also see the private headers.
+add_library(tensorkeep_internal INTERFACE)
+target_include_directories(tensorkeep_internal INTERFACE . ${PROTOZERO_INCLUDE_DIR} ${RE2_INCLUDE_DIR})
+target_link_libraries(tensorkeep_internal INTERFACE tensorkeep fmt::fmt nlohmann_json::nlohmann_json)
+
+add_subdirectory(mpi)

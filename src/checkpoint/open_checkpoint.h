@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "checkpoint/locate.h"
+#include "checkpoint/source.h"
+
+namespace tensorkeep {
+
+/// What the copies of a Reader share. It turns requests for tensors into reads of stored pieces, for every format.
+class OpenCheckpoint {
+ public:
+  /// Opens exactly `location`, with no guessing.
+  static Reader open(const std::shared_ptr<Storage>& storage, Location location, const ReadOptions& options);
+
+  /// What lies behind `reader`, for code that needs more than the public interface.
+  static const OpenCheckpoint& of(const Reader& reader) { return *reader.checkpoint_; }
+
+  OpenCheckpoint(Location location, std::unique_ptr<Source> source, ReadOptions options);
+  ~OpenCheckpoint();
+
+  const Location& location() const { return location_; }
+  const Source& source() const { return *source_; }
+
+  const TensorInfo* find(std::string_view name) const;
+  const TensorInfo& info(std::string_view name) const;
+
+  /// A request that is known to be covered by pieces which lie within their files.
+  struct Selection {
+    const TensorInfo* tensor = nullptr;
+    /// No extents if it is the whole of a tensor that is stored whole.
+    Box box{};
+    /// For a tensor stored in slices, those that the box touches.
+    std::vector<std::size_t> pieces{};
+
+    Shape shape() const { return box.empty() ? tensor->shape : shape_of(box); }
+  };
+
+  /// Does every check that needs no tensor data, so that memory is allocated only for sizes that the files bear out.
+  std::vector<Selection> select(std::span<const ReadRequest> requests) const;
+
+  /// Where a selection goes, as in a MutableTensorView of its shape.
+  struct Target {
+    void* data = nullptr;
+    const Strides* strides = nullptr;
+  };
+
+  /// Reads each selection into its target, or only checks it if there are no targets.
+  void read(std::span<const Selection> selections, std::span<const Target> targets) const;
+
+ private:
+  class SliceMap;
+
+  const SliceMap& slice_map(const TensorInfo& tensor) const;
+  std::span<const format::Piece> pieces_of(const TensorInfo& tensor) const;
+  Selection select_one(const TensorInfo& tensor, const Slice& slice) const;
+  [[noreturn]] void rethrow_explained(const Error& error) const;
+
+  Location location_;
+  std::unique_ptr<Source> source_;
+  ReadOptions options_;
+  mutable std::mutex mutex_;
+  mutable std::map<const TensorInfo*, std::unique_ptr<SliceMap>> slice_maps_;
+};
+
+}  // namespace tensorkeep

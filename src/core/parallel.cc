@@ -1,0 +1,111 @@
+#include "core/parallel.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <mutex>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "tensorkeep/error.h"
+
+namespace tensorkeep {
+namespace {
+
+thread_local bool inside_task = false;
+
+constexpr std::chrono::milliseconds kReportInterval{50};
+
+int usable_processors() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                             : static_cast<int>(std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+int thread_count(int requested, int automatic) {
+  // Memory bandwidth is used up well before this many, and each thread holds a buffer.
+  constexpr int kMostByDefault = 16;
+  if (requested < 0) {
+    throw InvalidArgumentError(fmt::format("the number of threads cannot be {}", requested));
+  }
+  if (requested > 0) {
+    return requested;
+  }
+  if (const char* variable = std::getenv("TENSORKEEP_THREADS"); variable != nullptr && *variable != '\0') {
+    const std::string_view text = variable;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, requested).ptr != end || requested < 1) {
+      throw InvalidArgumentError(fmt::format("TENSORKEEP_THREADS must be a number from 1 up, not {}", quote(text)));
+    }
+    return requested;
+  }
+  return automatic > 0 ? automatic : std::clamp(usable_processors(), 1, kMostByDefault);
+}
+
+Progress::Progress(const IoOptions& io, std::uint64_t total)
+    : report_(inside_task ? nullptr : io.progress), total_(total) {}
+
+void Progress::advance(std::uint64_t bytes) {
+  if (!report_) {
+    return;
+  }
+  const std::uint64_t done = done_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (std::this_thread::get_id() != owner_) {
+    return;
+  }
+  if (const auto now = std::chrono::steady_clock::now(); now >= next_report_) {
+    next_report_ = now + kReportInterval;
+    report_(std::min(done, total_), total_);
+  }
+}
+
+void parallel_for(std::size_t count, int threads, const std::function<void(std::size_t, Scratch&)>& task) {
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  std::size_t failed_index = count;
+
+  const std::size_t wanted = inside_task ? 1 : std::min<std::size_t>(count, std::max(threads, 1));
+  const auto work = [&] {
+    // A lone task leaves the processors free, so it may start threads of its own.
+    const bool was_inside = std::exchange(inside_task, inside_task || count > 1);
+    Scratch scratch;
+    for (std::size_t index = next++; index < count; index = next++) {
+      try {
+        task(index, scratch);
+      } catch (...) {
+        next = count;
+        const std::lock_guard lock(mutex);
+        if (index < failed_index) {
+          failed_index = index;
+          failure = std::current_exception();
+        }
+      }
+    }
+    inside_task = was_inside;
+  };
+
+  {
+    std::vector<std::jthread> helpers;
+    try {
+      while (helpers.size() + 1 < wanted) {
+        helpers.emplace_back(work);
+      }
+    } catch (const std::system_error&) {
+      // The process may start no more threads, so those that it has do the work.
+    }
+    work();
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+}  // namespace tensorkeep

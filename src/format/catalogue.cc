@@ -1,0 +1,32 @@
+#include "format/catalogue.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace tensorkeep::format {
+
+void Catalogue::add(TensorInfo info, std::span<Piece> pieces) {
+  tensors_.push_back(std::move(info));
+  first_piece_.push_back(pieces_.size());
+  std::ranges::move(pieces, std::back_inserter(pieces_));
+}
+
+void Catalogue::add_unreadable(TensorInfo info, std::exception_ptr why) {
+  unreadable_.emplace(tensors_.size(), std::move(why));
+  add(std::move(info), {});
+}
+
+void Catalogue::reserve(std::size_t tensors) {
+  tensors_.reserve(tensors);
+  pieces_.reserve(tensors);
+  first_piece_.reserve(tensors);
+}
+
+std::span<const Piece> Catalogue::pieces(std::size_t tensor) const {
+  if (const auto found = unreadable_.find(tensor); found != unreadable_.end()) {
+    std::rethrow_exception(found->second);
+  }
+  return std::span(pieces_).subspan(first_piece_[tensor], std::max<std::size_t>(tensors_[tensor].slices.size(), 1));
+}
+
+}  // namespace tensorkeep::format

@@ -1,0 +1,19 @@
+#include "format/checksums.h"
+
+#include <algorithm>
+
+#include "core/crc32c.h"
+
+namespace tensorkeep::format {
+
+std::uint32_t combine_chunks(std::span<const std::uint32_t> chunks, std::uint64_t size) {
+  std::uint32_t whole = 0;
+  for (const std::uint32_t chunk : chunks) {
+    const std::uint64_t chunk_size = std::min(size, kChunkBytes);
+    whole = whole == 0 ? chunk : crc32c_combine(whole, chunk, chunk_size);
+    size -= chunk_size;
+  }
+  return whole;
+}
+
+}  // namespace tensorkeep::format

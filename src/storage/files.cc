@@ -1,0 +1,86 @@
+#include "storage/files.h"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "storage/paths.h"
+
+namespace tensorkeep {
+namespace {
+
+[[noreturn]] void throw_cut_short(std::uint64_t offset, std::uint64_t size, std::uint64_t file_size) {
+  throw CorruptError(
+      fmt::format("{} bytes are needed at offset {}, but the file has only {}; check that it was copied in full", size,
+                  offset, file_size));
+}
+
+}  // namespace
+
+bool is_file(Storage& storage, const std::string& path) {
+  const std::optional<FileStatus> status = storage.status(path);
+  return status && !status->is_folder;
+}
+
+bool is_folder(Storage& storage, const std::string& path) {
+  const std::optional<FileStatus> status = storage.status(path);
+  return status && status->is_folder;
+}
+
+void read_exactly(const ReadableFile& file, std::uint64_t offset, std::span<char> out) {
+  if (const std::size_t size = out.empty() ? 0 : file.read(offset, out); size != out.size()) {
+    throw_cut_short(offset, out.size(), offset + size);
+  }
+}
+
+std::string read_range(const ReadableFile& file, std::uint64_t offset, std::uint64_t size) {
+  if (offset > file.status().size || size > file.status().size - offset) {
+    throw_cut_short(offset, size, file.status().size);
+  }
+  std::string bytes(size, '\0');
+  read_exactly(file, offset, bytes);
+  return bytes;
+}
+
+std::string read_file(Storage& storage, const std::string& path, std::uint64_t limit) {
+  const std::unique_ptr<ReadableFile> file = storage.open(path);
+  const std::uint64_t size = file->status().size;
+  if (size > limit) {
+    throw UnsupportedError(fmt::format("{}: its {} are past the limit of {}", path, size_text(size), size_text(limit)));
+  }
+  return with_context([&] { return path; }, [&] { return read_range(*file, 0, size); });
+}
+
+void write_file(Storage& storage, const std::string& path, std::string_view contents, bool durable) {
+  const std::unique_ptr<WritableFile> file = storage.create(path, contents.size(), durable);
+  file->write(0, contents);
+  file->close();
+}
+
+void make_folders(Storage& storage, const std::string& folder, bool durable) {
+  if (!storage.traits().is_file_system) {
+    return;
+  }
+  std::vector<std::string> missing;
+  for (std::string path = folder; !path.empty() && path != "/" && !storage.status(path); path = folder_of(path)) {
+    missing.push_back(path);
+  }
+  for (auto path = missing.rbegin(); path != missing.rend(); ++path) {
+    storage.make_folder(*path);
+    if (durable) {
+      storage.sync_folder(folder_of(*path));
+    }
+  }
+}
+
+void remove_quietly(Storage& storage, const std::string& path) noexcept {
+  try {
+    storage.remove(path);
+  } catch (const std::exception&) {
+    // The next save to this path clears what stays.
+  }
+}
+
+}  // namespace tensorkeep

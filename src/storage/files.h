@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tensorkeep/options.h"
+#include "tensorkeep/storage.h"
+
+/// Everyday operations on any Storage.
+namespace tensorkeep {
+
+/// The storage that `path` lies on. Throws UnsupportedError for a URL that nothing resolves.
+std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io);
+
+bool is_file(Storage& storage, const std::string& path);
+bool is_folder(Storage& storage, const std::string& path);
+
+/// Fills `out`. Throws a CorruptError, which leaves naming the file to the caller, if the file ends first.
+void read_exactly(const ReadableFile& file, std::uint64_t offset, std::span<char> out);
+
+/// Like read_exactly into a new string, which is allocated only if the file is long enough.
+std::string read_range(const ReadableFile& file, std::uint64_t offset, std::uint64_t size);
+
+/// A whole file. Throws UnsupportedError if it is larger than `limit`.
+std::string read_file(Storage& storage, const std::string& path, std::uint64_t limit);
+
+/// Creates, fills and closes a file.
+void write_file(Storage& storage, const std::string& path, std::string_view contents, bool durable);
+
+/// Makes `folder` and its missing parents; if `durable`, so that they survive a power loss.
+void make_folders(Storage& storage, const std::string& folder, bool durable);
+
+/// For clean-up on the way out of a failure, where the first error is the one to report.
+void remove_quietly(Storage& storage, const std::string& path) noexcept;
+
+}  // namespace tensorkeep

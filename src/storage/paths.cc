@@ -1,0 +1,32 @@
+#include "storage/paths.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace tensorkeep {
+
+bool is_url(std::string_view path) {
+  const std::size_t end = path.find("://");
+  return end != std::string_view::npos && end > 0 && std::ranges::all_of(path.substr(0, end), [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '+' || c == '-';
+         });
+}
+
+bool is_absolute(std::string_view path) { return path.starts_with('/') || is_url(path); }
+
+std::string folder_of(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string_view::npos ? "" : std::string(path.substr(0, std::max<std::size_t>(slash, 1)));
+}
+
+std::string base_name(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
+
+std::string join_path(std::string_view folder, std::string_view name) {
+  std::string path(folder);
+  if (!path.empty() && !path.ends_with('/')) {
+    path += '/';
+  }
+  return path.append(name);
+}
+
+}  // namespace tensorkeep
