@@ -1,0 +1,15 @@
+# Optional: everything else builds and works without MPI. -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON leaves it out.
+if(SKBUILD)
+  return()
+endif()
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX GLOBAL)
+if(NOT MPI_CXX_FOUND)
+  message(STATUS "MPI was not found, so tensorkeep::mpi is left out")
+  return()
+endif()
+
+add_library(tensorkeep_mpi STATIC mpi_collective.cc)
+add_library(tensorkeep::mpi ALIAS tensorkeep_mpi)
+set_target_properties(tensorkeep_mpi PROPERTIES EXPORT_NAME mpi)
+target_link_libraries(tensorkeep_mpi PUBLIC tensorkeep MPI::MPI_CXX PRIVATE fmt::fmt)
