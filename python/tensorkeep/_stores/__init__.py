@@ -1,0 +1,49 @@
+"""URLs, through fsspec. The extension imports this package when it first meets one."""
+
+from __future__ import annotations
+
+from tensorkeep._stores._messages import explained
+from tensorkeep._stores._store import Store
+
+_PACKAGES = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "az": "adlfs",
+    "abfs": "adlfs",
+    "http": "'fsspec[http]'",
+    "https": "'fsspec[http]'",
+}
+
+
+def store_for(url: str) -> Store:
+    """The store for `url`, set up as fsspec's configuration says now. It sends no request."""
+    scheme = url.partition("://")[0].lower()
+    try:
+        import fsspec
+
+        driver = fsspec.get_filesystem_class(scheme)
+    except ImportError as error:
+        missing = "fsspec" if error.name == "fsspec" else None
+        package = _PACKAGES.get(scheme, missing)
+        advice = f"run `pip install {package}`" if package else str(error)
+        raise NotImplementedError(f"{url}: the driver for {scheme}:// is not installed; {advice}") from None
+    except ValueError:
+        raise NotImplementedError(f"{url}: fsspec knows no driver for {scheme}://") from None
+    options = fsspec.config.apply_config(driver, driver._get_kwargs_from_urls(url))
+    with explained(url, "use it", options):
+        return _store_type(driver)(driver, options)
+
+
+def _store_type(driver: type) -> type[Store]:
+    ancestors = {ancestor.__name__ for ancestor in driver.__mro__}
+    if "S3FileSystem" in ancestors:
+        from tensorkeep._stores._s3 import S3Store
+
+        return S3Store
+    if "HTTPFileSystem" in ancestors:
+        from tensorkeep._stores._http import HttpStore
+
+        return HttpStore
+    return Store
