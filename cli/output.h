@@ -16,4 +16,7 @@ void print_line(std::string_view line);
 /// Prints rows with their columns lined up. `alignment` has an 'l' or an 'r' for each column.
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
 
+/// Throws IoError if what is still buffered cannot be written.
+void flush_output();
+
 }  // namespace tensorkeep::cli

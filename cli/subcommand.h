@@ -21,7 +21,8 @@ class Arguments {
 
   virtual void flag(const std::string& name, bool& target, const std::string& help) = 0;
 
-  /// `value` names the value in the help, as in "--cast DTYPE"; "a|b|c" also restricts it to those words.
+  /// `value` names the value in the help, as in "--cast DTYPE". In lower case, as in "v1|v2", it lists the words
+  /// allowed.
   virtual void option(const std::string& name, const std::string& value, std::string& target,
                       const std::string& help) = 0;
   virtual void option(const std::string& name, const std::string& value, std::optional<double>& target,

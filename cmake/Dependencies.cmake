@@ -10,6 +10,15 @@ endmacro()
 
 find_package(Threads REQUIRED)
 
+if(TENSORKEEP_PYTHON)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+  tensorkeep_require(Python_FOUND python3-dev)
+endif()
+
+# An active conda environment is on the PATH and has copies of some of these libraries, built for another toolchain.
+# CMAKE_PREFIX_PATH still selects them on purpose.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 tensorkeep_require(PROTOZERO_INCLUDE_DIR libprotozero-dev)
 
@@ -38,17 +47,14 @@ tensorkeep_require(CLI11_FOUND libcli11-dev)
 find_package(OpenSSL QUIET COMPONENTS Crypto)
 tensorkeep_require(OpenSSL_FOUND libssl-dev)
 
-if(TENSORKEEP_PYTHON)
-  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
-  tensorkeep_require(Python_FOUND python3-dev)
-endif()
-
 if(TENSORKEEP_TESTS)
   find_package(GTest QUIET CONFIG)
   tensorkeep_require(GTest_FOUND libgmock-dev)
   find_package(rapidcheck QUIET)
   tensorkeep_require(rapidcheck_FOUND librapidcheck-dev)
 endif()
+
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 
 if(missing_packages)
   list(REMOVE_DUPLICATES missing_packages)

@@ -41,6 +41,12 @@ struct ReadRequest {
   Slice slice{};
 };
 
+/// Read-only elements, valid as long as any copy of `owner` lives.
+struct MappedTensor {
+  TensorView view{};
+  std::shared_ptr<const void> owner{};
+};
+
 /// A checkpoint of any format, opened for reading. Copies share the open checkpoint, and any number of threads may
 /// use them at once.
 ///
@@ -83,6 +89,12 @@ class Reader {
 
   /// Like read_many, into `outs[i]` for `requests[i]`. All names, dtypes and shapes are checked before any is filled.
   void read_many_into(std::span<const ReadRequest> requests, std::span<const MutableTensorView> outs) const;
+
+  /// Like read_many, but without a copy where a whole tensor lies in a local file just as it would in memory; the
+  /// others are read as usual. The checksums are verified once, now. Saves and retention never disturb a mapping, but
+  /// if another program writes into the file the values change unchecked, and if it cuts the file or the disk fails,
+  /// touching them kills the process with SIGBUS.
+  std::vector<MappedTensor> map_many(std::span<const ReadRequest> requests) const;
 
   /// Throws whatever read_many would, but keeps no values and needs little memory.
   void check(std::span<const ReadRequest> requests) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -29,6 +30,10 @@ struct WriteOptions {
   /// Sync files and folders, so that a save that has returned survives a power loss. False skips the syncs: the save is
   /// still atomic if the process is killed, but not if the machine goes down.
   bool durable = true;
+
+  /// Accept slices that leave a part of their tensor unstored. Reading that part is an error, so by default they are
+  /// refused. A group always refuses them.
+  bool allow_holes = false;
 
   /// If set, all its ranks write one V2 checkpoint together: each adds what it holds, and all call `commit`.
   std::shared_ptr<Collective> group{};
@@ -68,17 +73,22 @@ class Writer {
   Writer& operator=(Writer&&) noexcept;
 
   /// Adds a value, whose memory is borrowed and must not change until `commit` returns. Values are stored in the order
-  /// added. Throws InvalidArgumentError if the name is empty or the value does not fit its placement.
+  /// added. Throws InvalidArgumentError if the name is empty or the value does not fit its placement. In a group,
+  /// `commit` throws it instead, on every rank.
   void add(std::string name, TensorView value, Placement placement = {});
   void add(std::string name, StreamedTensor value, Placement placement = {});
+
+  /// Makes `commit` throw `reason` and write nothing. A rank that cannot go on calls this and then `commit`, so that
+  /// the rest of its group fails too instead of waiting for it.
+  void fail(std::exception_ptr reason);
 
   /// Writes everything and replaces any checkpoint at the path in one step: whatever fails, the old checkpoint or the
   /// new one is whole, and after a return it is the new one. Returns the path that opens it, which differs from the
   /// given one for sharded V1 (a pattern) and sharded safetensors (the index).
   ///
-  /// Throws, before writing, InvalidArgumentError for a repeated name or slices that overlap or disagree, and
-  /// UnsupportedError for what the format cannot hold. Throws IoError if storage fails or another save to this path is
-  /// running. A Writer commits once: later calls repeat the first failure, or throw InvalidArgumentError.
+  /// Throws, before writing, InvalidArgumentError for a repeated name or slices that overlap, disagree or leave a hole,
+  /// and UnsupportedError for what the format cannot hold. Throws IoError if storage fails or another save to this path
+  /// is running. A Writer commits once: later calls repeat the first failure, or throw InvalidArgumentError.
   std::string commit();
 
  private:

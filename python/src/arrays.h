@@ -2,6 +2,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
+
+#include "tensorkeep/reader.h"
 #include "tensorkeep/tensor.h"
 
 /// Arrays and dtypes, between Python and C++. Call these, and destroy these objects, with the GIL held.
@@ -20,6 +23,13 @@ DType dtype_from_python(nb::handle dtype);
 /// A writable array that shares the tensor's numbers and keeps them alive. Strings are copied to `bytes` objects.
 nb::object array_to_python(Tensor tensor);
 
+/// Likewise, but read-only.
+nb::object array_to_python(const MappedTensor& tensor);
+
+/// The slice that a value of `shape` takes at `offset` in a larger tensor.
+/// Throws InvalidArgumentError if the two differ in rank.
+Slice slice_at(nb::handle offset, const Shape& shape);
+
 /// A Python value that is to be saved: a NumPy array, a DLPack array on the CPU, or whatever `numpy.asarray` takes,
 /// such as a number, `bytes` or `str`. Numbers are borrowed, not copied. The view may be used without the GIL.
 class InputArray {
@@ -31,7 +41,7 @@ class InputArray {
 
  private:
   nb::object owner_;
-  Tensor strings_;
+  std::optional<Tensor> strings_;
   TensorView view_;
 };
 
@@ -49,7 +59,7 @@ class OutputArray {
 
  private:
   nb::object owner_;
-  Tensor strings_;
+  std::optional<Tensor> strings_;
   MutableTensorView view_;
 };
 

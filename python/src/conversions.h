@@ -14,6 +14,9 @@ namespace tensorkeep::python {
 
 namespace nb = nanobind;
 
+/// Takes over the new reference that a function of the C API returned, or throws its exception.
+nb::object take_result(PyObject* result);
+
 /// A `str` as UTF-8. Names that are not UTF-8 make the round trip as surrogate escapes. Raises TypeError for other
 /// types.
 std::string name_from_python(nb::handle name);
@@ -24,9 +27,17 @@ std::string path_from_python(nb::handle path);
 nb::str path_to_python(std::string_view path);
 
 nb::tuple shape_to_python(const Shape& shape);
+Shape shape_from_python(nb::handle sizes);
 
 /// Options under which Ctrl-C cancels a transfer and warnings become `tensorkeep.CheckpointWarning`. They hold no
 /// Python object, so they may be copied and dropped without the GIL.
 IoOptions io_options(std::optional<int> threads = std::nullopt);
+
+/// Runs `action`, which must touch no Python object, while other Python threads go on.
+template <typename Action>
+auto without_gil(const Action& action) {
+  const nb::gil_scoped_release unlocked;
+  return action();
+}
 
 }  // namespace tensorkeep::python

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <string>
 
+#include "format/table.h"
+#include "tensorkeep/error.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
@@ -32,6 +34,9 @@ class FileTable {
   /// Whether any file opened so far has since been replaced or removed.
   bool any_replaced() const;
 
+  /// Throws `error` again as rethrow_about_file does.
+  [[noreturn]] void rethrow_about(std::uint32_t file, std::string_view tensor, const Error& error) const;
+
  private:
   struct Seen {
     std::string version;
@@ -45,5 +50,16 @@ class FileTable {
   /// Those held open, oldest first.
   mutable std::deque<std::uint32_t> held_;
 };
+
+/// Throws `error` again, naming the file and, unless empty, the tensor. If the file is plainly of another kind, such as
+/// a web page, it says that too.
+[[noreturn]] void rethrow_about_file(Storage& storage, const std::string& path, std::string_view tensor,
+                                     const Error& error);
+
+/// Serves the decoders from `file`, which must outlive the result.
+format::RangeReader ranges_of(const ReadableFile& file);
+
+/// Serves them from a copy of the part of a file that starts at `offset`.
+format::RangeReader ranges_of(std::string bytes, std::uint64_t offset);
 
 }  // namespace tensorkeep

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "checkpoint/locate.h"
+#include "checkpoint/slice_map.h"
 #include "checkpoint/source.h"
+#include "core/once_map.h"
 
 namespace tensorkeep {
 
@@ -22,7 +22,6 @@ class OpenCheckpoint {
   static const OpenCheckpoint& of(const Reader& reader) { return *reader.checkpoint_; }
 
   OpenCheckpoint(Location location, std::unique_ptr<Source> source, ReadOptions options);
-  ~OpenCheckpoint();
 
   const Location& location() const { return location_; }
   const Source& source() const { return *source_; }
@@ -44,7 +43,7 @@ class OpenCheckpoint {
   /// Does every check that needs no tensor data, so that memory is allocated only for sizes that the files bear out.
   std::vector<Selection> select(std::span<const ReadRequest> requests) const;
 
-  /// Where a selection goes, as in a MutableTensorView of its shape.
+  /// Where a selection goes, as in a MutableTensorView of its shape. Null strides mean dense.
   struct Target {
     void* data = nullptr;
     const Strides* strides = nullptr;
@@ -53,19 +52,24 @@ class OpenCheckpoint {
   /// Reads each selection into its target, or only checks it if there are no targets.
   void read(std::span<const Selection> selections, std::span<const Target> targets) const;
 
- private:
-  class SliceMap;
+  /// Reads each selection into new memory.
+  std::vector<Tensor> read_new(std::span<const Selection> selections) const;
 
+  /// As Reader::map_many.
+  std::vector<MappedTensor> map(std::span<const Selection> selections) const;
+
+ private:
   const SliceMap& slice_map(const TensorInfo& tensor) const;
   std::span<const format::Piece> pieces_of(const TensorInfo& tensor) const;
   Selection select_one(const TensorInfo& tensor, const Slice& slice) const;
+  void plan_reads(const Selection& selection, const Target& target, std::vector<PieceRead>& reads) const;
+  /// For a handler of `error`: says so if the real cause is that the checkpoint was replaced.
   [[noreturn]] void rethrow_explained(const Error& error) const;
 
   Location location_;
   std::unique_ptr<Source> source_;
   ReadOptions options_;
-  mutable std::mutex mutex_;
-  mutable std::map<const TensorInfo*, std::unique_ptr<SliceMap>> slice_maps_;
+  OnceMap<const TensorInfo*, SliceMap> slice_maps_;
 };
 
 }  // namespace tensorkeep

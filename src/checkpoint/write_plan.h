@@ -84,6 +84,9 @@ struct PieceClaim {
 void check_pieces(std::span<const PieceClaim> pieces);
 void check_pieces(std::span<const WriteItem> items);
 
+/// Throws InvalidArgumentError if slices that have passed check_pieces do not cover their tensor.
+void refuse_holes(std::span<const WriteItem> items);
+
 /// Gives every item a shard, as `shards` and `max_shard_bytes` in the options ask, and returns the number of shards: at
 /// least one. With `may_slice`, an item that is too large for a shard is replaced by slices if TensorFlow can join
 /// them.

@@ -1,6 +1,7 @@
 #include "tensorkeep/slice.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -11,15 +12,6 @@
 
 namespace tensorkeep {
 namespace {
-
-std::vector<std::string_view> split_at(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1)) {
-    parts.push_back(text.substr(0, end));
-  }
-  parts.push_back(text);
-  return parts;
-}
 
 /// TensorFlow overlooks doubled and trailing separators between extents and within one.
 std::vector<std::string_view> split_skipping_empty(std::string_view text, char separator) {

@@ -19,6 +19,9 @@ std::string quote(std::string_view name);
 /// `text` with the user information and the query of each URL in it left out.
 std::string without_credentials(std::string_view text);
 
+/// The parts between separators, empty ones included.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+
 /// "[2, 3]".
 std::string shape_text(const Shape& shape);
 

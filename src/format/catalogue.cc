@@ -1,7 +1,12 @@
 #include "format/catalogue.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <iterator>
+
+#include "core/dtypes.h"
+#include "core/limits.h"
 
 namespace tensorkeep::format {
 
@@ -27,6 +32,20 @@ std::span<const Piece> Catalogue::pieces(std::size_t tensor) const {
     std::rethrow_exception(found->second);
   }
   return std::span(pieces_).subspan(first_piece_[tensor], std::max<std::size_t>(tensors_[tensor].slices.size(), 1));
+}
+
+void require_known_dtype(DType dtype) {
+  if (!is_known(dtype)) {
+    throw UnsupportedError(fmt::format("its dtype has the number {}, which this version of tensorkeep does not know",
+                                       static_cast<int>(dtype)));
+  }
+}
+
+void add_stored_slice(TensorInfo& info, Slice slice) {
+  if (info.slices.size() == limits::kSlicesPerTensor) {
+    throw UnsupportedError(fmt::format("it has more slices than the limit of {}", limits::kSlicesPerTensor));
+  }
+  info.slices.push_back(std::move(slice));
 }
 
 }  // namespace tensorkeep::format

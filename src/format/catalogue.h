@@ -46,4 +46,24 @@ class Catalogue {
   std::map<std::size_t, std::exception_ptr> unreadable_;
 };
 
+/// Throws UnsupportedError for a dtype that a file names but tensorkeep does not know.
+void require_known_dtype(DType dtype);
+
+/// Appends a slice that a file lists. Throws UnsupportedError past the limit on their number.
+void add_stored_slice(TensorInfo& info, Slice slice);
+
+/// Runs `describe`, and returns what it throws as a reason for Catalogue::add_unreadable, or null. A wrong shape or
+/// slice that came from a file is damage, so an InvalidArgumentError turns into a CorruptError.
+template <typename Describe>
+std::exception_ptr defect_of(const Describe& describe) {
+  try {
+    describe();
+    return nullptr;
+  } catch (const InvalidArgumentError& error) {
+    return std::make_exception_ptr(CorruptError(error.what()));
+  } catch (const Error&) {
+    return std::current_exception();
+  }
+}
+
 }  // namespace tensorkeep::format

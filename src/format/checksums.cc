@@ -1,5 +1,7 @@
 #include "format/checksums.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "core/crc32c.h"
@@ -14,6 +16,11 @@ std::uint32_t combine_chunks(std::span<const std::uint32_t> chunks, std::uint64_
     size -= chunk_size;
   }
   return whole;
+}
+
+CorruptError checksum_failure(std::uint64_t offset, std::uint64_t size) {
+  return CorruptError(
+      fmt::format("the {} bytes at offset {} fail their checksum, so the file is damaged", size, offset));
 }
 
 }  // namespace tensorkeep::format

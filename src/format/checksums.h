@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "tensorkeep/error.h"
+
 namespace tensorkeep::format {
 
 /// The unit in which raw numbers are moved and checked: small enough to be checksummed while still in cache.
@@ -25,5 +27,8 @@ struct Checksums {
 
 /// The CRC of a piece of `size` bytes, from those of its chunks.
 std::uint32_t combine_chunks(std::span<const std::uint32_t> chunks, std::uint64_t size);
+
+/// For bytes of a file that do not have the CRC stored for them. It names neither file nor tensor.
+CorruptError checksum_failure(std::uint64_t offset, std::uint64_t size);
 
 }  // namespace tensorkeep::format

@@ -41,18 +41,24 @@ void check_block_size(std::uint64_t size, std::uint64_t limit) {
   }
 }
 
-std::string decompress(std::string_view stored, std::uint64_t limit) {
+/// The size that a snappy block of `stored_size` bytes declares in its `head`.
+std::size_t declared_size(std::string_view head, std::uint64_t stored_size) {
   // Three bytes of snappy yield at most 64.
   constexpr std::size_t kMostExpansion = 22;
   std::size_t size = 0;
-  std::string contents;
-  if (snappy::GetUncompressedLength(stored.data(), stored.size(), &size) && size / kMostExpansion <= stored.size()) {
-    check_block_size(size, limit);
-    if (snappy::Uncompress(stored.data(), stored.size(), &contents)) {
-      return contents;
-    }
+  if (!snappy::GetUncompressedLength(head.data(), head.size(), &size) || size / kMostExpansion > stored_size) {
+    throw CorruptError("a compressed block declares an impossible size");
   }
-  throw CorruptError("a compressed block is malformed");
+  return size;
+}
+
+std::string decompress(std::string_view stored, std::uint64_t limit) {
+  check_block_size(declared_size(stored, stored.size()), limit);
+  std::string contents;
+  if (!snappy::Uncompress(stored.data(), stored.size(), &contents)) {
+    throw CorruptError("a compressed block is malformed");
+  }
+  return contents;
 }
 
 std::size_t common_prefix(std::string_view a, std::string_view b) {
@@ -135,6 +141,14 @@ std::string read_block(BlockHandle handle, const RangeReader& read, std::uint64_
     throw UnsupportedError(fmt::format("a block is compressed by the unknown method {}", static_cast<int>(type)));
   }
   return block;
+}
+
+std::uint64_t block_contents_size(BlockHandle handle, const RangeReader& read) {
+  if (is_raw_block(read(handle.offset + handle.size, 1))) {
+    return handle.size;
+  }
+  return declared_size(read(handle.offset, std::min<std::uint64_t>(handle.size, protozero::max_varint_length)),
+                       handle.size);
 }
 
 void check_block_crc(BlockHandle handle, std::uint32_t crc, std::string_view trailer) {

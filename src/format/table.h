@@ -41,6 +41,9 @@ std::vector<TableBlock> read_table_index(std::uint64_t file_size, const RangeRea
 /// The checked and decompressed contents of a block. Throws UnsupportedError if they are larger than `limit`.
 std::string read_block(BlockHandle handle, const RangeReader& read, std::uint64_t limit);
 
+/// The size that read_block would return, from a few unchecked bytes. It is never more than the stored bytes can yield.
+std::uint64_t block_contents_size(BlockHandle handle, const RangeReader& read);
+
 /// For a block that is streamed instead of read whole: compares the `crc` of its stored bytes with its trailer.
 void check_block_crc(BlockHandle handle, std::uint32_t crc, std::string_view trailer);
 

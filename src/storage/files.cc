@@ -9,15 +9,6 @@
 #include "storage/paths.h"
 
 namespace tensorkeep {
-namespace {
-
-[[noreturn]] void throw_cut_short(std::uint64_t offset, std::uint64_t size, std::uint64_t file_size) {
-  throw CorruptError(
-      fmt::format("{} bytes are needed at offset {}, but the file has only {}; check that it was copied in full", size,
-                  offset, file_size));
-}
-
-}  // namespace
 
 bool is_file(Storage& storage, const std::string& path) {
   const std::optional<FileStatus> status = storage.status(path);
@@ -29,16 +20,28 @@ bool is_folder(Storage& storage, const std::string& path) {
   return status && status->is_folder;
 }
 
+bool has_version(Storage& storage, const std::string& path, const std::string& version) {
+  const std::optional<FileStatus> status = storage.status(path);
+  return status && status->version == version;
+}
+
+void require_range(std::uint64_t file_size, std::uint64_t offset, std::uint64_t size) {
+  // Both numbers may come from a damaged file, so their sum could wrap.
+  if (offset > file_size || size > file_size - offset) {
+    throw CorruptError(
+        fmt::format("{} bytes are needed at offset {}, but the file has only {}; check that it was copied in full",
+                    size, offset, file_size));
+  }
+}
+
 void read_exactly(const ReadableFile& file, std::uint64_t offset, std::span<char> out) {
-  if (const std::size_t size = out.empty() ? 0 : file.read(offset, out); size != out.size()) {
-    throw_cut_short(offset, out.size(), offset + size);
+  if (!out.empty()) {
+    require_range(offset + file.read(offset, out), offset, out.size());
   }
 }
 
 std::string read_range(const ReadableFile& file, std::uint64_t offset, std::uint64_t size) {
-  if (offset > file.status().size || size > file.status().size - offset) {
-    throw_cut_short(offset, size, file.status().size);
-  }
+  require_range(file.status().size, offset, size);
   std::string bytes(size, '\0');
   read_exactly(file, offset, bytes);
   return bytes;

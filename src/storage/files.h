@@ -18,7 +18,13 @@ std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io)
 bool is_file(Storage& storage, const std::string& path);
 bool is_folder(Storage& storage, const std::string& path);
 
-/// Fills `out`. Throws a CorruptError, which leaves naming the file to the caller, if the file ends first.
+/// Whether `path` still leads to the contents that had this FileStatus::version.
+bool has_version(Storage& storage, const std::string& path, const std::string& version);
+
+/// Throws a CorruptError, which leaves naming the file to the caller, unless a file has `size` bytes at `offset`.
+void require_range(std::uint64_t file_size, std::uint64_t offset, std::uint64_t size);
+
+/// Fills `out`. Throws as require_range does if the file ends first.
 void read_exactly(const ReadableFile& file, std::uint64_t offset, std::span<char> out);
 
 /// Like read_exactly into a new string, which is allocated only if the file is long enough.

@@ -1,0 +1,134 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "conversions.h"
+#include "core/box.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "tensorkeep/reader.h"
+
+namespace tensorkeep::python {
+namespace {
+
+/// Requests, with the names that they borrow.
+struct RequestList {
+  std::vector<std::string> names;
+  std::vector<ReadRequest> requests;
+};
+
+/// The whole of each of `names`, or of every tensor for None.
+RequestList whole_tensors(const Reader& reader, nb::handle names) {
+  RequestList list;
+  if (names.is_none()) {
+    list.requests.reserve(reader.tensors().size());
+    for (const TensorInfo& tensor : reader.tensors()) {
+      list.requests.push_back({tensor.name});
+    }
+    return list;
+  }
+  for (const nb::handle name : names) {
+    list.names.push_back(name_from_python(name));
+  }
+  for (const std::string& name : list.names) {
+    list.requests.push_back({name});
+  }
+  return list;
+}
+
+template <typename Result>
+nb::dict arrays_by_name(const RequestList& list, std::vector<Result> results) {
+  nb::dict arrays;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    arrays[name_to_python(list.requests[index].name)] = array_to_python(std::move(results[index]));
+  }
+  return arrays;
+}
+
+nb::dict read_whole_tensors(const Reader& reader, nb::handle names, bool mapped) {
+  const RequestList list = whole_tensors(reader, names);
+  return mapped ? arrays_by_name(list, without_gil([&] { return reader.map_many(list.requests); }))
+                : arrays_by_name(list, without_gil([&] { return reader.read_many(list.requests); }));
+}
+
+nb::object read_box(const Reader& reader, nb::handle name, nb::handle offset, nb::handle shape) {
+  const std::string key = name_from_python(name);
+  const Slice slice = offset.is_none() ? Slice() : slice_at(offset, shape_from_python(shape));
+  return array_to_python(without_gil([&] { return reader.read(key, slice); }));
+}
+
+/// Each target is (name, array, full shape, offset), the last two None for a whole tensor.
+void fill_arrays(const Reader& reader, const nb::list& targets) {
+  std::vector<OutputArray> arrays;
+  std::vector<MutableTensorView> views;
+  std::vector<ReadRequest> requests;
+  for (const nb::handle target : targets) {
+    const TensorInfo& tensor = reader.info(name_from_python(target[0]));
+    with_context([&] { return reader.path() + ": tensor " + quote(tensor.name); },
+                 [&] {
+                   views.push_back(arrays.emplace_back(target[1]).view());
+                   requests.push_back({tensor.name});
+                   if (!target[2].is_none()) {
+                     if (const Shape whole = shape_from_python(target[2]); whole != tensor.shape) {
+                       throw MismatchError("its shape is " + shape_text(tensor.shape) +
+                                           ", but the destination is a part of " + shape_text(whole));
+                     }
+                     requests.back().slice = slice_at(target[3], views.back().shape);
+                   }
+                 });
+  }
+  without_gil([&] { reader.read_many_into(requests, views); });
+  for (OutputArray& array : arrays) {
+    array.finish();
+  }
+}
+
+/// A (start, length) for each axis.
+nb::tuple extents_to_python(const Slice& slice, const Shape& shape) {
+  nb::list extents;
+  for (const Extent& extent : resolve(slice, shape)) {
+    extents.append(nb::make_tuple(extent.start, extent.length));
+  }
+  return nb::tuple(extents);
+}
+
+}  // namespace
+
+void bind_reader(nb::module_& module) {
+  nb::class_<Reader>(module, "Reader")
+      .def(nb::new_([](nb::handle path, std::optional<int> threads, bool verify_partial_reads) {
+             const std::string typed = path_from_python(path);
+             const ReadOptions options{io_options(threads), verify_partial_reads};
+             return without_gil([&] { return Reader::open(typed, options); });
+           }),
+           nb::arg("path"), nb::arg("threads").none(), nb::arg("verify_partial_reads"))
+      .def_prop_ro("path", [](const Reader& reader) { return path_to_python(reader.path()); })
+      .def_prop_ro("format", [](const Reader& reader) { return format_name(reader.format()); })
+      .def("__len__", [](const Reader& reader) { return reader.tensors().size(); })
+      .def("__contains__",
+           [](const Reader& reader, nb::handle name) { return reader.find(name_from_python(name)) != nullptr; })
+      .def("names",
+           [](const Reader& reader) {
+             nb::list names;
+             for (const TensorInfo& tensor : reader.tensors()) {
+               names.append(name_to_python(tensor.name));
+             }
+             return names;
+           })
+      .def("describe",
+           [](const Reader& reader, nb::handle name) {
+             const TensorInfo& tensor = reader.info(name_from_python(name));
+             return nb::make_tuple(dtype_name(tensor.dtype), shape_to_python(tensor.shape), tensor.bytes);
+           })
+      .def("read_box", read_box, nb::arg("name"), nb::arg("offset").none(), nb::arg("shape").none())
+      .def("read_many", read_whole_tensors, nb::arg("names").none(), nb::arg("mapped"))
+      .def("fill", fill_arrays, nb::arg("targets"));
+
+  module.def("parse_shape_and_slice", [](std::string_view text) {
+    const ShapeAndSlice parsed = ShapeAndSlice::parse(text);
+    return nb::make_tuple(shape_to_python(parsed.shape), extents_to_python(parsed.slice, parsed.shape));
+  });
+}
+
+}  // namespace tensorkeep::python

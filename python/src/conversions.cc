@@ -1,0 +1,82 @@
+#include "conversions.h"
+
+#include <unistd.h>
+
+namespace tensorkeep::python {
+
+nb::object take_result(PyObject* result) {
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
+}
+
+std::string name_from_python(nb::handle name) {
+  if (!PyUnicode_Check(name.ptr())) {
+    nb::raise_type_error("a name must be a str, not %s", nb::inst_name(name).c_str());
+  }
+  if (PyUnicode_IS_ASCII(name.ptr())) {
+    return {static_cast<const char*>(PyUnicode_DATA(name.ptr())),
+            static_cast<std::size_t>(PyUnicode_GET_LENGTH(name.ptr()))};
+  }
+  const auto bytes =
+      nb::borrow<nb::bytes>(take_result(PyUnicode_AsEncodedString(name.ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::str name_to_python(std::string_view name) {
+  return nb::borrow<nb::str>(
+      take_result(PyUnicode_DecodeUTF8(name.data(), static_cast<Py_ssize_t>(name.size()), "surrogateescape")));
+}
+
+std::string path_from_python(nb::handle path) {
+  PyObject* encoded = nullptr;
+  PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded));
+  const auto bytes = nb::borrow<nb::bytes>(take_result(encoded));
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::str path_to_python(std::string_view path) {
+  return nb::borrow<nb::str>(
+      take_result(PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size()))));
+}
+
+nb::tuple shape_to_python(const Shape& shape) {
+  nb::list sizes;
+  for (const std::int64_t size : shape) {
+    sizes.append(size);
+  }
+  return nb::tuple(sizes);
+}
+
+Shape shape_from_python(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) {
+    shape.push_back(PyLong_AsLongLong(size.ptr()));
+    if (PyErr_Occurred() != nullptr) {
+      throw nb::python_error();
+    }
+  }
+  return shape;
+}
+
+IoOptions io_options(std::optional<int> threads) {
+  // Only the process's first thread runs Python's signal handlers, so no other needs to queue for the GIL.
+  const auto check_signals = [](std::uint64_t, std::uint64_t) {
+    if (gettid() == getpid() && nb::is_alive()) {
+      if (const nb::gil_scoped_acquire gil; gil && PyErr_CheckSignals() != 0) {
+        throw nb::python_error();
+      }
+    }
+  };
+  const auto warn = [](const std::string& message) {
+    if (nb::is_alive()) {
+      if (const nb::gil_scoped_acquire gil; gil) {
+        nb::module_::import_("tensorkeep._errors").attr("warn")(name_to_python(message));
+      }
+    }
+  };
+  return {.threads = threads.value_or(0), .progress = check_signals, .warn = warn};
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,32 @@
+"""TensorFlow checkpoints without TensorFlow.
+
+`save`, `load` and `open` move arrays to and from checkpoints. `tensorkeep.train` has the Saver, object checkpoints and
+CheckpointManager.
+"""
+
+from tensorkeep._native import __version__ as __version__
+
+# The command imports this package too, and must start without NumPy or `typing`, so the names load on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorkeep._api import *  # noqa: F403
+else:
+
+    def _load_names() -> dict[str, object]:
+        import importlib
+
+        api = importlib.import_module("tensorkeep._api")
+        globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
+        return globals()
+
+    def __getattr__(name: str) -> object:
+        # `from tensorkeep import _module` asks here first, and must not set off the import of everything.
+        if (name == "__all__" or not name.startswith("_")) and name in _load_names():
+            return globals()[name]
+        raise AttributeError(f"module 'tensorkeep' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(_load_names()["__all__"])
+
+
+del TYPE_CHECKING

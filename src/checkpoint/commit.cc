@@ -1,0 +1,165 @@
+#include "checkpoint/commit.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "checkpoint/file_names.h"
+#include "checkpoint/file_table.h"
+#include "core/errors.h"
+#include "format/bundle.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "storage/pending_file.h"
+
+namespace tensorkeep {
+namespace {
+
+bool is_pending_file_of(const std::string& neighbour, const std::string& path) {
+  const std::string_view target = pending_target(neighbour);
+  const std::optional<ShardName> shard = parse_v1_shard_path(target);
+  return target == path || target == index_path(path) || (shard && shard->prefix == path);
+}
+
+/// The shard count that the index at `prefix` refers to: 0 if there is no index, and nothing if it is damaged.
+std::optional<int> live_shard_count(Storage& storage, const std::string& prefix) {
+  try {
+    const std::unique_ptr<ReadableFile> index = storage.open(index_path(prefix));
+    return format::read_bundle_header(index->status().size, ranges_of(*index)).shards;
+  } catch (const NotFoundError&) {
+    return 0;
+  } catch (const CorruptError&) {
+    return std::nullopt;
+  } catch (const UnsupportedError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+SaveClaim::SaveClaim(Storage& storage, const std::string& path, bool durable) {
+  const std::string folder = folder_of(path);
+  make_folders(storage, folder, durable);
+  lock_ = storage.try_lock(lock_path(path));
+  if (!lock_) {
+    throw IoError(fmt::format("{}: another save to this path is running", path), EBUSY);
+  }
+  const std::string base = base_name(path);
+  for (const std::string& name : storage.list(folder)) {
+    if (!name.starts_with(base)) {
+      continue;
+    }
+    std::string neighbour = path + name.substr(base.size());
+    if (is_pending_file_of(neighbour, path)) {
+      storage.remove(neighbour);
+    } else {
+      neighbours_.push_back(std::move(neighbour));
+    }
+  }
+}
+
+bool is_table_file(Storage& storage, const std::string& path) {
+  const std::optional<FileStatus> status = storage.status(path);
+  if (!status || status->is_folder || status->size < format::kTableFooterBytes) {
+    return false;
+  }
+  const std::unique_ptr<ReadableFile> file = storage.open(path);
+  return format::ends_like_table(
+      read_range(*file, status->size - format::kTableFooterBytes, format::kTableFooterBytes));
+}
+
+BundleCommit::BundleCommit(Storage& storage, std::string prefix, int shards, bool durable)
+    : storage_(storage),
+      prefix_(std::move(prefix)),
+      shards_(shards),
+      durable_(durable),
+      claim_(storage, prefix_, durable),
+      staged_count_(shards) {
+  const std::optional<int> live = live_shard_count(storage_, prefix_);
+  std::set<int> counts_in_use = {live.value_or(0)};
+  std::vector<std::string> leftovers;
+  for (const std::string& path : claim_.neighbours()) {
+    const std::optional<ShardName> data = parse_data_path(path);
+    if (!data || data->prefix != prefix_) {
+      continue;
+    }
+    // Behind a damaged index, any data may be what somebody still hopes to rescue.
+    if (data->count == live.value_or(data->count)) {
+      old_data_.push_back(path);
+      counts_in_use.insert(data->count);
+    } else {
+      leftovers.push_back(path);
+    }
+  }
+  // A save that died may not have synced its index. Until that is done, a power loss brings back the index before it.
+  if (!leftovers.empty() && durable_) {
+    storage_.sync_folder(folder_of(prefix_));
+  }
+  for (const std::string& path : leftovers) {
+    storage_.remove(path);
+  }
+  while (counts_in_use.contains(staged_count_)) {
+    ++staged_count_;
+  }
+}
+
+BundleCommit::~BundleCommit() {
+  for (int shard = 0; shard < shards_ && !keep_staged_; ++shard) {
+    remove_quietly(storage_, staged_path(shard));
+  }
+}
+
+std::string BundleCommit::staged_path(int shard) const { return data_path(prefix_, shard, staged_count_); }
+
+void BundleCommit::commit(const std::function<std::string(int count)>& encode_index) {
+  publish_index(encode_index(staged_count_));
+  try {
+    remove_old_checkpoint();
+    if (staged_count_ != shards_) {
+      move_to_usual_names(encode_index);
+    }
+  } catch (const Error& error) {
+    rethrow_as(error, fmt::format("{}: the new checkpoint is in place, but tidying up after it failed: {}", prefix_,
+                                  error.what()));
+  }
+}
+
+void BundleCommit::publish_index(const std::string& index) {
+  PendingFile pending(storage_, index_path(prefix_), index.size(), durable_);
+  pending.file().write(0, index);
+  pending.finish();
+  // The names of the data files must be on disk before the name of an index that refers to them.
+  if (durable_) {
+    storage_.sync_folder(folder_of(prefix_));
+  }
+  // Even a publish that reports failure may have happened, on a network.
+  keep_staged_ = true;
+  pending.publish();
+}
+
+void BundleCommit::remove_old_checkpoint() {
+  for (const std::string& path : old_data_) {
+    storage_.remove(path);
+  }
+  // A V1 file of this name is now hidden by the index, and would come back when the index goes.
+  if (std::ranges::find(claim_.neighbours(), prefix_) != claim_.neighbours().end() &&
+      is_table_file(storage_, prefix_) && !prefix_.ends_with(kIndexSuffix)) {
+    storage_.remove(prefix_);
+  }
+}
+
+void BundleCommit::move_to_usual_names(const std::function<std::string(int count)>& encode_index) {
+  for (int shard = 0; shard < shards_; ++shard) {
+    if (!storage_.link(staged_path(shard), data_path(prefix_, shard, shards_))) {
+      return;
+    }
+  }
+  publish_index(encode_index(shards_));
+  for (int shard = 0; shard < shards_; ++shard) {
+    storage_.remove(staged_path(shard));
+  }
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,84 @@
+#include "tensorkeep/reader.h"
+
+#include <fmt/core.h>
+
+#include "checkpoint/open_checkpoint.h"
+#include "core/copy.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "storage/files.h"
+
+namespace tensorkeep {
+namespace {
+
+void require_fit(const OpenCheckpoint::Selection& selection, const MutableTensorView& out) {
+  validate(out);
+  const TensorInfo& tensor = *selection.tensor;
+  if (out.dtype != tensor.dtype ||
+      (selection.box.empty() ? out.shape != tensor.shape : !covers(selection.box, out.shape))) {
+    const bool is_whole = selection.shape() == tensor.shape;
+    throw MismatchError(fmt::format("{} is {} {}, but the destination is {} {}",
+                                    is_whole ? "it" : "its part " + slice_text(selection.box), dtype_name(tensor.dtype),
+                                    shape_text(selection.shape()), dtype_name(out.dtype), shape_text(out.shape)));
+  }
+}
+
+}  // namespace
+
+Reader Reader::open(std::string_view path, const ReadOptions& options) {
+  const std::shared_ptr<Storage> storage = storage_for(path, options.io);
+  return OpenCheckpoint::open(storage, locate(*storage, path, options.io), options);
+}
+
+Format Reader::format() const { return checkpoint_->location().format; }
+
+const std::string& Reader::path() const { return checkpoint_->location().path; }
+
+std::span<const TensorInfo> Reader::tensors() const { return checkpoint_->source().catalogue().tensors(); }
+
+const TensorInfo* Reader::find(std::string_view name) const { return checkpoint_->find(name); }
+
+const TensorInfo& Reader::info(std::string_view name) const { return checkpoint_->info(name); }
+
+Tensor Reader::read(std::string_view name, const Slice& slice) const {
+  const ReadRequest request{name, slice};
+  return std::move(read_many({&request, 1})[0]);
+}
+
+void Reader::read_into(std::string_view name, const MutableTensorView& out, const Slice& slice) const {
+  const ReadRequest request{name, slice};
+  read_many_into({&request, 1}, {&out, 1});
+}
+
+std::vector<Tensor> Reader::read_many(std::span<const ReadRequest> requests) const {
+  return checkpoint_->read_new(checkpoint_->select(requests));
+}
+
+std::vector<MappedTensor> Reader::map_many(std::span<const ReadRequest> requests) const {
+  return checkpoint_->map(checkpoint_->select(requests));
+}
+
+void Reader::read_many_into(std::span<const ReadRequest> requests, std::span<const MutableTensorView> outs) const {
+  if (requests.size() != outs.size()) {
+    throw InvalidArgumentError(fmt::format("{}: there are {} but {}", path(), counted(requests.size(), "request"),
+                                           counted(outs.size(), "destination")));
+  }
+  const std::vector<OpenCheckpoint::Selection> selections = checkpoint_->select(requests);
+  std::vector<OpenCheckpoint::Target> targets;
+  targets.reserve(outs.size());
+  for (std::size_t index = 0; index < outs.size(); ++index) {
+    const MutableTensorView& out = outs[index];
+    with_context([&] { return fmt::format("{}: tensor {}", path(), quote(requests[index].name)); },
+                 [&] { require_fit(selections[index], out); });
+    targets.push_back({out.data, is_dense(out) ? nullptr : &out.strides});
+  }
+  checkpoint_->read(selections, targets);
+}
+
+void Reader::check(std::span<const ReadRequest> requests) const {
+  checkpoint_->read(checkpoint_->select(requests), {});
+}
+
+bool Reader::replaced() const { return checkpoint_->source().replaced(); }
+
+}  // namespace tensorkeep

@@ -1,0 +1,126 @@
+#include "tensorkeep/writer.h"
+
+#include <fmt/core.h>
+
+#include "checkpoint/write_plan.h"
+#include "core/errors.h"
+#include "core/limits.h"
+#include "core/text.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+
+namespace tensorkeep {
+namespace {
+
+void check_write_options(const std::string& path, const WriteOptions& options) {
+  if (const std::string name = base_name(path); name.empty() || name == "." || name == "..") {
+    throw InvalidArgumentError(fmt::format("{} does not name a checkpoint; add a name for it, as in {}", quote(path),
+                                           quote(join_path(path, "model"))));
+  }
+  if (options.shards < 0 || options.shards > limits::kShards) {
+    throw InvalidArgumentError(
+        fmt::format("{}: the number of shards is {}, but must be from 1 to {}", path, options.shards, limits::kShards));
+  }
+  if (options.shards != 0 && options.max_shard_bytes != 0) {
+    throw InvalidArgumentError(fmt::format("{}: give the number of shards or their largest size, not both", path));
+  }
+  if (options.group && options.format != Format::kV2) {
+    throw InvalidArgumentError(
+        fmt::format("{}: a group of processes can write only V2, not {}", path, format_name(options.format)));
+  }
+}
+
+std::string write_alone(WritePlan plan) {
+  with_context([&] { return plan.path; },
+               [&] {
+                 check_pieces(plan.items);
+                 if (!plan.options.allow_holes) {
+                   refuse_holes(plan.items);
+                 }
+               });
+  switch (plan.options.format) {
+    case Format::kV1:
+      return write_v1(std::move(plan));
+    case Format::kSafetensors:
+      return write_safetensors(std::move(plan));
+    case Format::kNpz:
+      return write_npz(std::move(plan));
+    default:
+      return write_bundle(std::move(plan));
+  }
+}
+
+}  // namespace
+
+struct Writer::State {
+  WritePlan plan;
+  std::exception_ptr failure;
+  bool committed = false;
+
+  /// Runs one public call. The first failure sticks, so that a checkpoint with a tensor missing is never published.
+  template <typename Call>
+  decltype(auto) guarded(const Call& call) {
+    if (failure) {
+      std::rethrow_exception(failure);
+    }
+    if (committed) {
+      throw InvalidArgumentError("this Writer has already committed its checkpoint");
+    }
+    try {
+      return call();
+    } catch (...) {
+      failure = std::current_exception();
+      throw;
+    }
+  }
+
+  void add(std::string name, std::variant<TensorView, StreamedTensor> value, Placement placement) {
+    try {
+      guarded([&] {
+        with_context([&] { return plan.path; },
+                     [&] { plan.items.emplace_back(std::move(name), std::move(value), std::move(placement)); });
+      });
+    } catch (const Error&) {
+      // A rank that left now would keep the others waiting, so its failure is reported to all of them by `commit`.
+      if (committed || !plan.options.group) {
+        throw;
+      }
+    }
+  }
+};
+
+Writer::Writer(std::string path, WriteOptions options) : state_(std::make_unique<State>()) {
+  check_write_options(path, options);
+  state_->plan.storage = storage_for(path, options.io);
+  state_->plan.path = std::move(path);
+  state_->plan.options = std::move(options);
+}
+
+Writer::~Writer() = default;
+Writer::Writer(Writer&&) noexcept = default;
+Writer& Writer::operator=(Writer&&) noexcept = default;
+
+void Writer::add(std::string name, TensorView value, Placement placement) {
+  state_->add(std::move(name), std::move(value), std::move(placement));
+}
+
+void Writer::add(std::string name, StreamedTensor value, Placement placement) {
+  state_->add(std::move(name), std::move(value), std::move(placement));
+}
+
+void Writer::fail(std::exception_ptr reason) {
+  if (!state_->failure) {
+    state_->failure = std::move(reason);
+  }
+}
+
+std::string Writer::commit() {
+  const bool together = state_->plan.options.group && !state_->committed;
+  const std::exception_ptr untold = together ? std::exchange(state_->failure, nullptr) : nullptr;
+  return state_->guarded([&] {
+    state_->committed = true;
+    return together ? write_bundle_together(std::move(state_->plan), untold) : write_alone(std::move(state_->plan));
+  });
+}
+
+}  // namespace tensorkeep
