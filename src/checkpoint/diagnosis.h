@@ -1,14 +1,32 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "tensorkeep/options.h"
 #include "tensorkeep/storage.h"
 
+/// Telling what a file is from its contents, whatever it is called.
 namespace tensorkeep {
 
-/// What the file at `path` is, if it is plainly not part of a checkpoint, and what to do next: "it is a Git LFS
-/// pointer; run `git lfs pull`". Empty if nothing is recognised or the file cannot be read. Called only once a read has
-/// failed.
+/// A file that is plainly not what a checkpoint has in its place.
+struct ForeignFile {
+  /// "a Git LFS pointer".
+  std::string what;
+  /// "run `git lfs pull`".
+  std::string next_step;
+};
+
+/// Nothing if the file is not recognised or cannot be read. Raw tensor data can begin with any bytes, so this is
+/// evidence only about a file that has already failed to read.
+std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::string& path);
+
+/// identify_foreign_file as a clause for an error: "it is a Git LFS pointer; run `git lfs pull`", or "".
 std::string diagnose_file(Storage& storage, const std::string& path);
+
+enum class FileContents { kOther, kV1Table, kSafetensors, kStateFile };
+
+/// Which of tensorkeep's own kinds of file `path` begins like. It may still be damaged further on.
+FileContents sniff_file(Storage& storage, const std::string& path);
 
 }  // namespace tensorkeep

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/storage.h"
+
+/// What a folder holds, for finding a checkpoint that nothing names and for saying what is there instead of one.
+namespace tensorkeep {
+
+/// The paths of all in `folder`, sorted, less the `._name` files that macOS leaves beside copies.
+std::vector<std::string> paths_in_folder(Storage& storage, const std::string& folder);
+
+/// The checkpoints of any format among the `paths` of one folder, as the paths that open them. Numbers in their names
+/// sort by value, so the highest step comes last.
+std::vector<std::string> checkpoints_among(Storage& storage, std::span<const std::string> paths);
+
+/// If `path` is named like a shard of a safetensors checkpoint, the path of that checkpoint's index.
+std::optional<std::string> index_of_safetensors_shard(const std::string& path);
+
+/// One indented line for each of `paths`, each after a line break; of very many, only the last few.
+std::string candidate_lines(std::span<const std::string> paths);
+
+/// A message for a `folder` that has no checkpoint directly in it.
+std::string explain_empty_folder(Storage& storage, const std::string& folder);
+
+/// A message for a `path` at which there is no checkpoint.
+std::string explain_missing_checkpoint(Storage& storage, const std::string& path);
+
+/// A message for data files that lack their index.
+std::string explain_missing_index(const std::string& prefix);
+
+}  // namespace tensorkeep
