@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorkeep import _groups, _native
+from tensorkeep._errors import UnsupportedError
 
 __all__ = ["Sharded"]
 
@@ -63,7 +64,7 @@ def _part_of_dtensor(tensor: Any) -> Sharded:
     coordinate = mesh.get_coordinate()
     if coordinate is None:
         if tensor.ndim == 0:
-            raise _native.UnsupportedError("this process is outside the mesh of a scalar DTensor; leave it out here")
+            raise UnsupportedError("this process is outside the mesh of a scalar DTensor; leave it out here")
         origin = (0,) * tensor.ndim
         return Sharded(local.new_empty(origin), shape=tensor.shape, offset=origin)
     layout = (tensor.shape, tensor.placements, tuple(mesh.shape), tuple(coordinate))
@@ -76,7 +77,7 @@ def _part_of_dtensor(tensor: Any) -> Sharded:
 def _require_one_box(placements: tuple[Any, ...], mesh_shape: tuple[int, ...]) -> None:
     for position, placement in enumerate(placements):
         if placement.is_partial():
-            raise _native.UnsupportedError(
+            raise UnsupportedError(
                 f"a DTensor placed as {placements} holds partial results, not values; redistribute it first"
             )
         # FSDP2 over tensor parallelism is strided, but the later splits of the same axis undo that exactly.
@@ -84,6 +85,6 @@ def _require_one_box(placements: tuple[Any, ...], mesh_shape: tuple[int, ...]) -
             later = zip(placements[position + 1 :], mesh_shape[position + 1 :], strict=True)
             splits = math.prod(size for other, size in later if getattr(other, "dim", None) == placement.dim)
             if placement.split_factor != splits:
-                raise _native.UnsupportedError(
+                raise UnsupportedError(
                     f"the local elements of a DTensor placed as {placements} are not one box; redistribute it first"
                 )

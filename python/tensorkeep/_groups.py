@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from tensorkeep import _native
+from tensorkeep._errors import InvalidArgumentError, IoError
 
 _TIMEOUT_VARIABLE = "TENSORKEEP_GROUP_TIMEOUT"
 _DEFAULT_TIMEOUT_SECONDS = 1800.0
@@ -181,7 +181,7 @@ def _attribute_key(mpi: Any) -> Any:
 def _duplicate_of_communicator(mpi: Any, communicator: Any, timeout: float) -> _Duplicate:
     """Kept as an MPI attribute, so that it goes when the communicator is freed."""
     if not communicator:
-        raise _native.InvalidArgumentError("group= is a null communicator: this process is not a member")
+        raise InvalidArgumentError("group= is a null communicator: this process is not a member")
     duplicate: _Duplicate | None = communicator.Get_attr(_attribute_key(mpi))
     if duplicate is None:
         duplicate = _MpiDuplicate(mpi, communicator, timeout)
@@ -196,7 +196,7 @@ def _timeout() -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < 1e9:
             return float(text)
-    raise _native.InvalidArgumentError(f"{_TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}")
+    raise InvalidArgumentError(f"{_TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}")
 
 
 def open_channel(group: Any) -> Channel:
@@ -210,7 +210,7 @@ def open_channel(group: Any) -> Channel:
         if distributed is not None and isinstance(group, distributed.ProcessGroup):
             return Channel(_duplicate_of_torch_group(distributed, group, timeout), timeout)
     except (RuntimeError, TimeoutError) as error:
-        raise _native.IoError(f"not every rank of the group joined in: {error}") from error
+        raise IoError(f"not every rank of the group joined in: {error}") from error
     raise TypeError(
         "group= takes an mpi4py intracommunicator or a torch process group that this process belongs to, "
         f"not {type(group).__name__}"
