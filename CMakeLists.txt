@@ -42,6 +42,7 @@ if(TENSORKEEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
+  add_subdirectory(bench/probe)
 endif()
 
 # Temporary, with the placeholders: a weak definition would keep the real one's archive member out.
