@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "checkpoint/commit.h"
 #include "checkpoint/file_names.h"
@@ -16,13 +17,6 @@
 
 namespace tensorkeep {
 namespace {
-
-/// Whether `path` is an unsharded V1 checkpoint. An index is a table too, and so is one that is not yet published.
-bool is_v1_file(Storage& storage, const std::string& path) {
-  const std::string name = base_name(path);
-  return !name.ends_with(kIndexSuffix) && !name.ends_with(kLockSuffix) && pending_target(name).empty() &&
-         name.find(".tempstate") == std::string::npos && is_table_file(storage, path);
-}
 
 std::set<int> shards_in_use(const format::Catalogue& catalogue) {
   std::set<int> shards;
@@ -78,32 +72,13 @@ std::optional<Presence> examine_v1_shards(Storage& storage, const ShardName& nam
   return found;
 }
 
-/// Those of `neighbours` that are data of the checkpoint at `path`.
-std::vector<std::string> data_files_of(const std::string& path, std::span<const std::string> neighbours) {
-  std::vector<std::string> files;
-  const std::string name = base_name(path);
-  for (const std::string& neighbour : neighbours) {
-    const std::optional<ShardName> data = parse_data_path(base_name(neighbour));
-    const std::optional<ShardName> shard = parse_v1_shard_path(base_name(neighbour));
-    if ((data && data->prefix == name) || (shard && v1_pattern(shard->prefix, shard->count) == name)) {
-      files.push_back(neighbour);
-    }
-  }
-  return files;
-}
-
-/// A V1 pattern shares its `.meta` with whatever else was saved under the same prefix.
-bool prefix_still_used(Storage& storage, const std::string& prefix, std::span<const std::string> neighbours) {
-  return std::ranges::any_of(neighbours, [&](const std::string& neighbour) {
-    const std::string name = base_name(neighbour);
-    const std::optional<ShardName> shard = parse_v1_shard_path(name);
-    const std::string own = base_name(prefix);
-    return (name == index_path(own) || (shard && shard->prefix == own)) ? is_file(storage, neighbour)
-                                                                        : name == own && is_v1_file(storage, neighbour);
-  });
-}
-
 }  // namespace
+
+bool is_v1_file(Storage& storage, const std::string& path) {
+  const std::string name = base_name(path);
+  return !name.ends_with(kIndexSuffix) && !name.ends_with(kLockSuffix) && pending_target(name).empty() &&
+         name.find(".tempstate") == std::string::npos && is_table_file(storage, path);
+}
 
 std::vector<CheckpointFiles> group_checkpoint_files(Storage& storage, std::span<const std::string> paths) {
   std::map<std::pair<std::string, bool>, CheckpointFiles> groups;
@@ -137,6 +112,21 @@ std::vector<CheckpointFiles> list_checkpoints(Storage& storage, const std::strin
   return group_checkpoint_files(storage, paths);
 }
 
+std::vector<CheckpointFiles> v1_shard_sets(Storage& storage, const std::string& prefix,
+                                           std::span<const std::string> paths) {
+  std::vector<std::string> shards;
+  std::ranges::copy_if(paths, std::back_inserter(shards), [&](const std::string& path) {
+    const std::optional<ShardName> name = parse_v1_shard_path(path);
+    return name && name->prefix == prefix && name->shard < name->count;
+  });
+  return group_checkpoint_files(storage, shards);
+}
+
+bool has_every_v1_shard(const CheckpointFiles& set) {
+  const std::optional<ShardName> pattern = parse_v1_pattern(set.path);
+  return pattern && std::cmp_equal(set.data.size(), pattern->count);
+}
+
 std::optional<Presence> examine_checkpoint(Storage& storage, const std::string& path) {
   if (const std::optional<FileStatus> index = storage.status(index_path(path)); index && !index->is_folder) {
     return Presence{Format::kV2, index->modified, bundle_defect(storage, path)};
@@ -154,62 +144,11 @@ std::string prefix_of(const std::string& path) {
   return pattern ? pattern->prefix : path;
 }
 
-std::string parts_folder(const std::string& prefix) { return prefix + "_temp"; }
-
-void remove_parts(Storage& storage, const std::string& prefix) {
-  const std::string folder = parts_folder(prefix);
-  if (!is_folder(storage, folder)) {
-    return;
-  }
-  bool emptied = true;
-  for (const std::string& name : storage.list(folder)) {
-    if (name.starts_with("part-")) {
-      storage.remove(join_path(folder, name));
-    } else {
-      emptied = false;
-    }
-  }
-  if (emptied) {
-    storage.remove(folder);
-  }
-}
-
 namespace train {
 
 bool checkpoint_exists(std::string_view path, const IoOptions& io) {
   const std::optional<Presence> found = examine_checkpoint(*storage_for(path, io), std::string(path));
   return found && found->complete();
-}
-
-void remove_checkpoint(std::string_view typed, const RemoveOptions& options) {
-  const std::shared_ptr<Storage> storage = storage_for(typed, options.io);
-  const std::string path(typed);
-  const std::string prefix = prefix_of(path);
-  if (base_name(prefix).empty()) {
-    throw InvalidArgumentError(fmt::format("'{}' names a folder, not a checkpoint in it", path));
-  }
-  if (storage->traits().is_file_system && !is_folder(*storage, folder_of(path))) {
-    return;
-  }
-  const SaveClaim claim(*storage, prefix, options.durable);
-  // An index hides a V1 file of the same prefix, which must not come to light half-way through.
-  if (is_v1_file(*storage, path)) {
-    storage->remove(path);
-  }
-  if (is_file(*storage, index_path(path))) {
-    storage->remove(index_path(path));
-    if (options.durable) {
-      storage->sync_folder(folder_of(path));
-    }
-  }
-  for (const std::string& file : data_files_of(path, claim.neighbours())) {
-    storage->remove(file);
-  }
-  const std::string meta = fmt::format("{}.{}", prefix, options.meta_graph_suffix);
-  if (!options.meta_graph_suffix.empty() && is_file(*storage, meta) &&
-      !prefix_still_used(*storage, prefix, claim.neighbours())) {
-    storage->remove(meta);
-  }
 }
 
 }  // namespace train

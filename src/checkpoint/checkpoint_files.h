@@ -21,12 +21,22 @@ struct CheckpointFiles {
   std::vector<std::string> data{};
 };
 
+/// Whether `path` is an unsharded V1 checkpoint. An index is a table too, and so is a file that is not yet published.
+bool is_v1_file(Storage& storage, const std::string& path);
+
 /// Groups `paths` by the checkpoint that each belongs to, sorted by path and for one path with V2 first. Names alone
 /// decide, except that each file of no known kind is opened to see whether it is an unsharded V1 checkpoint.
 std::vector<CheckpointFiles> group_checkpoint_files(Storage& storage, std::span<const std::string> paths);
 
 /// group_checkpoint_files for all that is directly in `folder`, from one listing.
 std::vector<CheckpointFiles> list_checkpoints(Storage& storage, const std::string& folder);
+
+/// The sharded V1 checkpoints of `prefix` among `paths`: one for each shard count.
+std::vector<CheckpointFiles> v1_shard_sets(Storage& storage, const std::string& prefix,
+                                           std::span<const std::string> paths);
+
+/// Whether one of those has as many files as their names say.
+bool has_every_v1_shard(const CheckpointFiles& set);
 
 /// What is at a checkpoint's path.
 struct Presence {
@@ -45,11 +55,5 @@ std::optional<Presence> examine_checkpoint(Storage& storage, const std::string& 
 
 /// What a save to `path` is given and locks: the path itself, less the tail of a V1 pattern.
 std::string prefix_of(const std::string& path);
-
-/// The folder in which TensorFlow, and a builder with a `save_op` of its own, gather the parts of a sharded V2 save.
-std::string parts_folder(const std::string& prefix);
-
-/// Removes the files called `part-…` from the parts folder of `prefix`, and the folder if that leaves it empty.
-void remove_parts(Storage& storage, const std::string& prefix);
 
 }  // namespace tensorkeep

@@ -3,19 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <set>
-#include <thread>
 
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/removal.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "storage/pending_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -73,7 +71,7 @@ void spell_state_entries(Storage& storage, const std::string& folder, const trai
   const auto spell = [&](std::string& path) {
     const std::string relative =
         folder_of(path) == folder ? base_name(path) : way_from_folder(home, resolved_checkpoint_path(storage, path));
-    if (relative == options.latest_filename) {
+    if (relative == options.latest_filename && !is_file(storage, index_path(path))) {
       throw InvalidArgumentError(fmt::format("{}: a checkpoint cannot have the name of the state file", path));
     }
     if (options.save_relative_paths || !is_absolute(path)) {
@@ -94,34 +92,6 @@ void check_state_times(const train::CheckpointState& state) {
   if (!std::ranges::all_of(times, is_finite) || !is_finite(state.last_preserved_timestamp)) {
     throw InvalidArgumentError("the timestamps of a state file must be finite");
   }
-}
-
-/// Saves of different checkpoints share one state file and hold it only briefly, so they wait for each other.
-std::unique_ptr<StorageLock> wait_for_state_lock(Storage& storage, const std::string& path) {
-  constexpr auto kPause = std::chrono::milliseconds(5);
-  constexpr auto kPatience = std::chrono::seconds(30);
-  for (auto waited = kPause; waited < kPatience; waited += kPause) {
-    if (std::unique_ptr<StorageLock> lock = storage.try_lock(lock_path(path))) {
-      return lock;
-    }
-    std::this_thread::sleep_for(kPause);
-  }
-  throw IoError(fmt::format("{}: another process has been updating it for {} seconds", path, kPatience.count()));
-}
-
-void publish_state_file(Storage& storage, const std::string& path, std::string_view text, bool durable) {
-  const std::string folder = folder_of(path);
-  make_folders(storage, folder, durable);
-  const std::unique_ptr<StorageLock> lock = wait_for_state_lock(storage, path);
-  if (storage.traits().is_file_system) {
-    const std::string own_name = base_name(path);
-    for (const std::string& name : storage.list(folder)) {
-      if (pending_target(name) == own_name) {
-        storage.remove(join_path(folder, name));
-      }
-    }
-  }
-  publish_file(storage, path, text, durable);
 }
 
 }  // namespace
@@ -215,7 +185,7 @@ void update_checkpoint_state(std::string_view folder, CheckpointState state, con
     listed.push_back(state.model_checkpoint_path);
   }
   check_state_times(state);
-  publish_state_file(*storage, path, format::print_state_file(state), options.durable);
+  publish_side_file(*storage, path, format::print_state_file(state), options.durable);
 }
 
 }  // namespace train

@@ -11,6 +11,7 @@
 
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/folder_state.h"
+#include "checkpoint/removal.h"
 #include "core/errors.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -117,6 +118,16 @@ std::vector<std::string> delete_surplus(const std::vector<std::string>& paths, c
   return deleted;
 }
 
+/// A save that died at one step is seldom tried again under the same name, so the next of its series clears up.
+void clear_dead_saves_of_series(Storage& storage, const FinishedSave& save) {
+  try {
+    clear_dead_saves(storage, folder_of(save.path), save.state_file.durable,
+                     [&](const std::string& prefix) { return is_of_series(prefix, save.series); });
+  } catch (const Error& error) {
+    warn(save.state_file.io, fmt::format("the files of an interrupted save could not be deleted: {}", error.what()));
+  }
+}
+
 }  // namespace
 
 std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series) {
@@ -214,6 +225,7 @@ std::vector<std::string> Retention::record(const FinishedSave& save) {
   update_checkpoint_state(folder_of(save.path), std::move(state), save.state_file);
   kept_ = std::move(kept);
   mark_ = mark;
+  clear_dead_saves_of_series(*storage, save);
   return delete_surplus(surplus, save);
 }
 
