@@ -7,6 +7,7 @@
 
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/removal.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/parallel.h"
