@@ -38,7 +38,7 @@ std::string take_note(std::string& message) {
 
 /// Tells a file from others of its name, and is the same on every machine that sees it. An inode's number is not, so on
 /// a file system it rests on samples of the contents.
-std::string shard_fingerprint(Storage& storage, const std::string& path) {
+std::string shard_fingerprint(Storage& storage, const std::string& path) try {
   const std::unique_ptr<ReadableFile> file = storage.open(path);
   const FileStatus& status = file->status();
   if (!storage.traits().is_file_system && !status.version.empty()) {
@@ -50,13 +50,15 @@ std::string shard_fingerprint(Storage& storage, const std::string& path) {
     crc = crc32c(read_range(*file, offset, sample), crc);
   }
   return fmt::format("{} {}", status.size, crc);
+} catch (const NotFoundError&) {
+  throw IoError(fmt::format("{}: it was removed during the save, as by a rank that gave up", path));
 }
 
 /// No slices add up to a tensor without elements, so whoever holds one of them offers that tensor whole, once.
 void offer_empty_tensors_whole(std::vector<WriteItem>& items) {
   std::set<std::tuple<std::string, DType, Shape>> empty_tensors;
   std::erase_if(items, [&](const WriteItem& item) {
-    const bool is_part_of_empty = !item.slice().empty() && element_count(item.full_shape()) == 0;
+    const bool is_part_of_empty = element_count(item.full_shape()) == 0;
     if (is_part_of_empty) {
       empty_tensors.emplace(item.name(), item.dtype(), item.full_shape());
     }
@@ -65,6 +67,17 @@ void offer_empty_tensors_whole(std::vector<WriteItem>& items) {
   for (const auto& [name, dtype, shape] : empty_tensors) {
     items.emplace_back(name, TensorView{dtype, shape}, Placement{});
   }
+}
+
+/// Leaves out empty slices, which may stand beside a slice that is all of their tensor.
+void check_own_pieces(const std::vector<WriteItem>& items) {
+  std::vector<PieceClaim> claims;
+  for (const WriteItem& item : items) {
+    if (item.slice().empty() || element_count(item.shape()) > 0) {
+      claims.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice()});
+    }
+  }
+  check_pieces(claims);
 }
 
 /// One rank's part in a save. It takes three rounds, and a failure on any rank ends it on all of them:
@@ -105,7 +118,7 @@ class GroupSave {
           fmt::format("{}: a group writes one shard for each rank, so shards cannot be chosen", plan_.path));
     }
     offer_empty_tensors_whole(plan_.items);
-    with_context([&] { return plan_.path; }, [&] { check_pieces(plan_.items); });
+    with_context([&] { return plan_.path; }, [&] { check_own_pieces(plan_.items); });
     return with_note(encode_offer(plan_.items), base_name(plan_.path));
   }
 

@@ -54,7 +54,8 @@ int mpi_count(std::uint64_t bytes) {
 class MpiCollective : public Collective {
  public:
   MpiCollective(MPI_Comm original, std::chrono::milliseconds timeout) : timeout_(timeout) {
-    complete([&](MPI_Request* request) { return MPI_Comm_idup(original, &shared_->communicator, request); });
+    Shared& shared = *shared_;
+    complete([&](MPI_Request* request) { return MPI_Comm_idup(original, &shared.communicator, request); });
     check_mpi(MPI_Comm_set_errhandler(shared_->communicator, MPI_ERRORS_RETURN));
     check_mpi(MPI_Comm_rank(shared_->communicator, &rank_));
     check_mpi(MPI_Comm_size(shared_->communicator, &size_));

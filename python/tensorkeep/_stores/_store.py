@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import os
 import posixpath
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ MOST_PARTS = 10_000
 
 _VERSION_FIELDS = ("ETag", "etag", "generation", "sha")
 _TIME_FIELDS = ("LastModified", "last_modified", "mtime", "created")
+
+# For each instance of a driver, a private one that is in a transaction for ever. Others share the first.
+_deferring_twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class Status(NamedTuple):
@@ -119,12 +123,17 @@ class Store:
 
     def open_deferred(self, url: str, size: int) -> Any:
         """A file as fsspec's transactions use it: unseen until its `commit`."""
-        options = {"mode": "wb", "autocommit": False, "block_size": max(PART_BYTES, -(-size // MOST_PARTS))}
+        if (deferring := _deferring_twins.get(self.fs)) is None:
+            deferring = self._driver(**self._options, skip_instance_cache=True)
+            deferring.start_transaction()
+            _deferring_twins[self.fs] = deferring
+        block_size = max(PART_BYTES, -(-size // MOST_PARTS))
         try:
-            file = self.fs.open(url, **options)
+            file = deferring.open(url, "wb", block_size=block_size)
         except FileNotFoundError:
             self.fs.makedirs(posixpath.dirname(url), exist_ok=True)
-            file = self.fs.open(url, **options)
+            file = deferring.open(url, "wb", block_size=block_size)
+        deferring.transaction.files.clear()
         if not hasattr(file, "commit"):
             file.close()
             raise NotImplementedError("its driver cannot publish a file in one step, so it is only read from")
