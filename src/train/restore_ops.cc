@@ -82,23 +82,6 @@ bool holds_all_of(const Reader& reader, const RestoreRequest& request) {
   return find_overlap(boxes) || !find_hole(resolve(wanted.slice, stored->shape), boxes);
 }
 
-std::vector<Tensor> read_as_requested(const Reader& reader, std::span<const RestoreRequest> requests) {
-  Mismatches mismatches(reader);
-  std::vector<ReadRequest> reads;
-  reads.reserve(requests.size());
-  for (const RestoreRequest& request : requests) {
-    const ShapeAndSlice& wanted = request.shape_and_slice;
-    if (const TensorInfo* stored = reader.find(request.name)) {
-      mismatches.compare(*stored, request.dtype, wanted.shape.empty() ? nullptr : &wanted.shape);
-    } else {
-      mismatches.missing(request.name);
-    }
-    reads.push_back({request.name, wanted.slice});
-  }
-  mismatches.throw_if_any();
-  return reader.read_many(reads);
-}
-
 }  // namespace
 
 Tensor restore(std::string_view file_pattern, const RestoreRequest& request, int preferred_shard,

@@ -118,17 +118,16 @@ std::vector<std::string> delete_surplus(const std::vector<std::string>& paths, c
   return deleted;
 }
 
-/// A save that died at one step is seldom tried again under the same name, so the next of its series clears up.
-void clear_dead_saves_of_series(Storage& storage, const FinishedSave& save) {
+}  // namespace
+
+void clear_dead_saves_of_series(const FinishedSave& save) {
   try {
-    clear_dead_saves(storage, folder_of(save.path), save.state_file.durable,
+    clear_dead_saves(*storage_for(save.path, save.state_file.io), folder_of(save.path), save.state_file.durable,
                      [&](const std::string& prefix) { return is_of_series(prefix, save.series); });
   } catch (const Error& error) {
     warn(save.state_file.io, fmt::format("the files of an interrupted save could not be deleted: {}", error.what()));
   }
 }
-
-}  // namespace
 
 std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series) {
   const std::string name = base_name(prefix_of(path));
@@ -225,7 +224,7 @@ std::vector<std::string> Retention::record(const FinishedSave& save) {
   update_checkpoint_state(folder_of(save.path), std::move(state), save.state_file);
   kept_ = std::move(kept);
   mark_ = mark;
-  clear_dead_saves_of_series(*storage, save);
+  clear_dead_saves_of_series(save);
   return delete_surplus(surplus, save);
 }
 

@@ -66,6 +66,10 @@ bool is_of_series(const std::string& path, std::string_view series);
 /// The step of a checkpoint that is called `series`, a dash and a step.
 std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series);
 
+/// Removes what dead saves of the series left in the folder, since one that died at some step is seldom tried again
+/// under that name. Retention::record does this. A failure is a warning.
+void clear_dead_saves_of_series(const FinishedSave& save);
+
 /// Decides which checkpoints stay, keeps the state file in step, and deletes the rest. It never deletes the newest, nor
 /// outside the newest one's folder. One thread at a time may use it.
 class Retention {

@@ -1,0 +1,189 @@
+#include "tensorkeep/saver.h"
+
+#include <fmt/core.h>
+
+#include "checkpoint/checkpoint_files.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/folder_state.h"
+#include "checkpoint/removal.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "train/retention.h"
+#include "train/saver_plan.h"
+
+namespace tensorkeep::train {
+namespace {
+
+Retention saver_retention(const SaverOptions& options) {
+  return Retention(
+      {.max_to_keep = options.max_to_keep == 0 ? std::nullopt : std::optional<std::size_t>(options.max_to_keep),
+       .spare_every_hours = options.keep_checkpoint_every_n_hours,
+       .sparing = SparingRule::kPastDeadline,
+       .clock = options.clock});
+}
+
+void check_save_target(Storage& storage, const std::string& path, const std::string& prefix, const SaverOptions& saver,
+                       const SaverSaveOptions& save) {
+  const std::string folder = folder_of(prefix);
+  state_file_path(folder, save.latest_filename);
+  if (!saver.sharded && base_name(prefix) == save.latest_filename) {
+    throw InvalidArgumentError(fmt::format(
+        "{}: the checkpoint and the state file would have one name; change the path or latest_filename", prefix));
+  }
+  const std::string meta = fmt::format("{}.{}", prefix, save.meta_graph_suffix);
+  if (save.meta_graph_suffix.find('/') != std::string::npos || meta == index_path(prefix) || parse_data_path(meta) ||
+      (save.write_meta_graph && save.meta_graph_suffix.empty())) {
+    throw InvalidArgumentError(fmt::format("meta_graph_suffix cannot be {}", quote(save.meta_graph_suffix)));
+  }
+  if (storage.traits().is_file_system && !is_folder(storage, folder)) {
+    throw InvalidArgumentError(fmt::format("{}: its folder, {}, does not exist", path, folder));
+  }
+}
+
+}  // namespace
+
+struct Saver::State {
+  /// Settled.
+  SaverOptions options;
+  Retention retention;
+  std::shared_ptr<const VarList> deferred_list{};
+  std::optional<SaverOps> ops{};
+  /// The state file and the series of the last save, whose checkpoints need no adopting.
+  std::pair<std::string, std::string> adopted{};
+  /// The caller has said which checkpoints there are, so the next save does not ask the state file.
+  bool list_is_given = false;
+
+  void replace_list(std::vector<KeptCheckpoint> kept) {
+    retention.set_kept(std::move(kept));
+    list_is_given = true;
+  }
+
+  void record(const std::string& saved, const std::string& series, const SaverSaveOptions& save) {
+    const std::string folder = folder_of(saved);
+    const StateFileOptions file{options.io, save.latest_filename, options.save_relative_paths, options.durable};
+    if (options.max_to_keep == 0) {
+      update_checkpoint_state(folder, {saved}, file);
+      clear_dead_saves_of_series({saved, series, file});
+      return;
+    }
+    std::pair<std::string, std::string> place(state_file_path(folder, save.latest_filename), series);
+    Retention next = retention;
+    try {
+      if (const auto state = place == adopted || list_is_given ? std::nullopt : get_checkpoint_state(folder, file)) {
+        next.adopt(*state, folder, series, options.io);
+      }
+    } catch (const CorruptError& error) {
+      warn(options.io,
+           fmt::format("{}; it is replaced, and the checkpoints that it listed are left alone", error.what()));
+    }
+    next.record({saved, series, file, save.meta_graph_suffix});
+    retention = std::move(next);
+    adopted = std::move(place);
+    list_is_given = false;
+  }
+};
+
+Saver::Saver(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Saver::Saver(const VarList& var_list, SaverOptions options) : Saver(deferred(nullptr, std::move(options))) {
+  rebind(var_list);
+}
+
+Saver Saver::deferred(std::shared_ptr<const VarList> var_list, SaverOptions options) {
+  options = settled(std::move(options));
+  Retention retention = saver_retention(options);
+  return Saver(std::make_unique<State>(State{std::move(options), std::move(retention), std::move(var_list)}));
+}
+
+Saver::~Saver() = default;
+Saver::Saver(Saver&&) noexcept = default;
+Saver& Saver::operator=(Saver&&) noexcept = default;
+
+void Saver::build() {
+  if (!state_->ops) {
+    const VarList none;
+    rebind(state_->deferred_list ? *state_->deferred_list : none);
+  }
+}
+
+void Saver::rebind(const VarList& var_list) {
+  const bool is_first = !state_->ops;
+  state_->ops = SaverOps(var_list, state_->options);
+  if (is_first) {
+    // The hours until a checkpoint is spared count from now.
+    Retention retention = saver_retention(state_->options);
+    retention.set_kept(state_->retention.kept());
+    state_->retention = std::move(retention);
+  }
+}
+
+const SaverOps& Saver::ops() const {
+  if (!state_->ops) {
+    throw InvalidArgumentError("this Saver was deferred: call build() first");
+  }
+  return *state_->ops;
+}
+
+std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOptions& options) {
+  const SaverOps& built = ops();
+  const SaverOptions& own = state_->options;
+  const std::string series_path(path);
+  const std::string prefix = options.global_step
+                                 ? fmt::format("{}-{:0{}}", path, *options.global_step, own.pad_step_number ? 8 : 1)
+                                 : series_path;
+  if (built.empty()) {
+    return std::nullopt;
+  }
+  const std::shared_ptr<Storage> storage = storage_for(prefix, own.io);
+  check_save_target(*storage, series_path, prefix, own, options);
+  if (options.write_meta_graph) {
+    with_context([&] { return prefix; },
+                 [&] { format::check_meta_graph(built.saver_def(), built.plan_->graph_variables(nullptr)); });
+  }
+
+  std::string saved = built.save(prefix);
+  with_context([&] { return saved + ": the checkpoint is in place, but not all that goes with it"; },
+               [&] {
+                 if (options.write_meta_graph) {
+                   const Reader written = Reader::open(saved, {own.io});
+                   publish_side_file(*storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix),
+                                     format::encode_meta_graph(built.saver_def(),
+                                                               built.plan_->graph_variables(&written), own.filename),
+                                     own.durable);
+                 }
+                 if (options.write_state) {
+                   state_->record(saved, base_name(series_path), options);
+                 }
+               });
+  return saved;
+}
+
+std::vector<std::string> Saver::last_checkpoints() const {
+  std::vector<std::string> paths;
+  for (const KeptCheckpoint& kept : state_->retention.kept()) {
+    paths.push_back(kept.path);
+  }
+  return paths;
+}
+
+void Saver::recover_last_checkpoints(std::span<const std::string> paths) {
+  std::vector<KeptCheckpoint> kept;
+  for (const std::string& path : paths) {
+    if (const std::optional<Presence> found = examine_checkpoint(*storage_for(path, state_->options.io), path)) {
+      kept.push_back({path, found->modified});
+    }
+  }
+  state_->replace_list(std::move(kept));
+}
+
+void Saver::set_last_checkpoints_with_time(std::span<const std::pair<std::string, double>> checkpoints) {
+  std::vector<KeptCheckpoint> kept;
+  for (const auto& [path, time] : checkpoints) {
+    kept.push_back({path, time});
+  }
+  state_->replace_list(std::move(kept));
+}
+
+}  // namespace tensorkeep::train
