@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fsspec.asyn import sync
 
 _ATTEMPTS = 4
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 4 << 20
 
 
 class Answer(NamedTuple):
