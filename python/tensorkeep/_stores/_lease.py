@@ -116,6 +116,13 @@ class Lease:
                 threading.Thread(target=self._keep_alive, name="tensorkeep-lease", daemon=True).start()
         return self._version is not None
 
+    def is_taken(self) -> bool:
+        """Whether a live process has it. This writes nothing, but may wait as long as `acquire`."""
+        if self._name in _process.leases:
+            return True
+        found = self._slot.peek()
+        return found is not None and not self._has_lapsed(*found)
+
     def release(self) -> None:
         if self._owner is not _process or self._released.is_set():
             return

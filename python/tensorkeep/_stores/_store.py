@@ -18,7 +18,7 @@ PART_BYTES = 16 << 20
 # Each of S3, Google Cloud Storage and Azure takes at least this many parts.
 MOST_PARTS = 10_000
 
-_VERSION_FIELDS = ("ETag", "etag", "generation", "sha")
+_VERSION_FIELDS = ("generation", "ETag", "etag", "sha")
 _TIME_FIELDS = ("LastModified", "last_modified", "mtime", "created")
 
 # For each instance of a driver, a private one that is in a transaction for ever. Others share the first.
@@ -90,6 +90,10 @@ class Store:
         with self.explained(url, "lock it"):
             lease = Lease(self.lock_object(self.canonical(url)), self.canonical(url))
             return lease if lease.acquire() else None
+
+    def is_locked(self, url: str) -> bool:
+        with self.explained(url, "look it up"):
+            return Lease(self.lock_object(self.canonical(url)), self.canonical(url)).is_taken()
 
     def find_object(self, url: str) -> Status:
         self.fs.invalidate_cache()
