@@ -61,7 +61,7 @@ class Row:
     title: str
     contenders: list[Contender]
     targets: dict[str, float] = field(default_factory=dict)
-    """By contender, the least that its time divided by ours should be: 3 is three times its speed, 0.85 is 85% of it."""
+    """By contender, the least that its time over ours should be: 3 is three times its speed, 0.85 is 85% of it."""
     limit_seconds: float | None = None
     """The most that our time should be."""
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import mmap
 import multiprocessing
 import re
 import time
@@ -11,42 +12,66 @@ from pathlib import Path
 
 from model import Reported, Setting, Trial
 
+_MOST_TOUCHED = 4 * 2**30
+
 
 def _memory_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _measure(trial: Trial) -> Reported:
-    if trial.before:
-        trial.before()
-    gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
-    resident = _memory_bytes("VmRSS")
-    start = time.perf_counter()
-    result = trial.run()
-    seconds = time.perf_counter() - start
-    measured = result if isinstance(result, Reported) else Reported(seconds, _memory_bytes("VmHWM") - resident)
-    del result
-    if trial.after:
-        trial.after()
-    return measured
+def _disk_bytes() -> int:
+    return sum(map(int, re.findall(r"^(?:read|write)_bytes: (\d+)", Path("/proc/self/io").read_text(), re.MULTILINE)))
+
+
+def _touch_free_memory(size: int) -> None:
+    """A virtual machine may give memory that stays free back to its host, and the next to use it pays several times
+    the usual price. Using it first, off the clock, spares every contender that lottery."""
+    with mmap.mmap(-1, max(size, mmap.PAGESIZE), flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, 2**21):
+            memory[offset] = 1
+
+
+class _Runner:
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._appetite = 0
+        """The memory and page cache that the last run took."""
+
+    def measure(self) -> Reported:
+        if self._trial.before:
+            self._trial.before()
+        gc.collect()
+        _touch_free_memory(self._appetite * 5 // 4)
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
+        resident, disk = _memory_bytes("VmRSS"), _disk_bytes()
+        start = time.perf_counter()
+        result = self._trial.run()
+        seconds = time.perf_counter() - start
+        peak = _memory_bytes("VmHWM") - resident
+        self._appetite = min(peak + _disk_bytes() - disk, _MOST_TOUCHED)
+        measured = result if isinstance(result, Reported) else Reported(seconds, peak)
+        del result
+        if self._trial.after:
+            self._trial.after()
+        return measured
 
 
 def _serve(pipe: Connection) -> None:
     import numpy  # noqa: F401  (before TensorFlow, or PyTorch may not find its C++ runtime)
 
-    trials: dict[str, Trial] = {}
+    runners: dict[str, _Runner] = {}
     while (request := pipe.recv()) is not None:
         try:
             match request:
                 case ("prepare", suite, title, name, setting):
                     row = next(row for row in importlib.import_module(suite).ROWS if row.title == title)
-                    trials[name] = next(one for one in row.contenders if one.name == name).prepare(setting)
+                    runners[name] = _Runner(next(one for one in row.contenders if one.name == name).prepare(setting))
                     pipe.send(None)
                 case ("measure", name):
-                    pipe.send(_measure(trials[name]))
+                    pipe.send(runners[name].measure())
                 case ("forget",):
-                    trials.clear()
+                    runners.clear()
                     gc.collect()
                     pipe.send(None)
         except Exception:

@@ -14,6 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 tensorkeep_sources(sources src)
 nanobind_add_module(_native NB_DOMAIN tensorkeep NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(_native SYSTEM PRIVATE ${numpy_include})
 target_compile_definitions(_native PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE tensorkeep_internal tensorkeep_command)
@@ -31,4 +32,5 @@ nanobind_add_stub(native_stub MODULE _native OUTPUT ${package_folder}/_native.py
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION tensorkeep)
   install(FILES ${package_folder}/_native.pyi DESTINATION tensorkeep)
+  install(FILES ../cli/completion.bash RENAME tensorkeep DESTINATION ${SKBUILD_DATA_DIR}/share/bash-completion/completions)
 endif()

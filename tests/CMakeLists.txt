@@ -8,12 +8,14 @@ target_compile_definitions(test_support PRIVATE TENSORKEEP_FIXTURES="${CMAKE_CUR
 target_link_libraries(test_support PUBLIC tensorkeep_internal GTest::gmock GTest::gtest rapidcheck)
 
 # One program for each folder.
+add_custom_target(unit_tests)
 foreach(suite core storage format checkpoint saver objects inspect convert distributed reliability)
   tensorkeep_sources(sources ${suite})
   if(sources)
     add_executable(${suite}_test ${sources})
     target_link_libraries(${suite}_test PRIVATE test_support GTest::gmock_main)
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
-    set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+    set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" LABELS unit)
+    add_dependencies(unit_tests ${suite}_test)
   endif()
 endforeach()

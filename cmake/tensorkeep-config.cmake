@@ -1,0 +1,31 @@
+# find_package(tensorkeep) gives tensorkeep::tensorkeep, and with COMPONENTS mpi also tensorkeep::mpi.
+
+include(CMakeFindDependencyMacro)
+
+# The library is static, so its users link what it links: the system's copies, not those of an active conda environment.
+function(_tensorkeep_find_libraries)
+  set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+  find_package(Threads QUIET)
+  find_package(fmt QUIET)
+  find_package(Snappy QUIET)
+  find_package(OpenSSL QUIET COMPONENTS Crypto)
+endfunction()
+_tensorkeep_find_libraries()
+if(NOT (TARGET fmt::fmt AND TARGET Snappy::snappy AND TARGET OpenSSL::Crypto))
+  set(tensorkeep_FOUND FALSE)
+  set(tensorkeep_NOT_FOUND_MESSAGE "tensorkeep needs the libraries of libfmt-dev, libsnappy-dev and libssl-dev")
+  return()
+endif()
+include(${CMAKE_CURRENT_LIST_DIR}/tensorkeep-targets.cmake)
+
+if("mpi" IN_LIST tensorkeep_FIND_COMPONENTS)
+  set(tensorkeep_mpi_FOUND FALSE)
+  if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/tensorkeep-mpi-targets.cmake)
+    find_dependency(MPI COMPONENTS CXX)
+    include(${CMAKE_CURRENT_LIST_DIR}/tensorkeep-mpi-targets.cmake)
+    set(tensorkeep_mpi_FOUND TRUE)
+  elseif(tensorkeep_FIND_REQUIRED_mpi)
+    set(tensorkeep_FOUND FALSE)
+    set(tensorkeep_NOT_FOUND_MESSAGE "tensorkeep was built without MPI; install libopenmpi-dev and build it again")
+  endif()
+endif()
