@@ -1,6 +1,7 @@
 tensorkeep_sources(sources core storage format checkpoint train tools)
 add_library(tensorkeep STATIC ${sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
+include(${PROJECT_SOURCE_DIR}/cmake/Presets.cmake)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
 target_include_directories(tensorkeep
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

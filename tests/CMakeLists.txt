@@ -9,7 +9,7 @@ target_link_libraries(test_support PUBLIC tensorkeep_internal GTest::gmock GTest
 
 # One program for each folder.
 add_custom_target(unit_tests)
-foreach(suite core storage format checkpoint saver objects inspect convert distributed reliability)
+foreach(suite core storage format checkpoint saver objects inspect convert distributed)
   tensorkeep_sources(sources ${suite})
   if(sources)
     add_executable(${suite}_test ${sources})
@@ -19,3 +19,8 @@ foreach(suite core storage format checkpoint saver objects inspect convert distr
     add_dependencies(unit_tests ${suite}_test)
   endif()
 endforeach()
+
+add_subdirectory(mpi)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/reliability/CMakeLists.txt)
+  add_subdirectory(reliability)
+endif()

@@ -111,6 +111,9 @@ class Storage {
   /// on release and so stays behind only if its holder dies. The default grants every claim and makes no file.
   virtual std::unique_ptr<StorageLock> try_lock(const std::string& path);
 
+  /// Whether a live process may hold the claim on `path`. It changes nothing. The default says so of any file there.
+  virtual bool is_locked(const std::string& path) { return status(path).has_value(); }
+
   /// One spelling for all paths that lead to the same place. `path` need not exist.
   virtual std::string canonical(const std::string& path) { return path; }
 };

@@ -193,7 +193,14 @@ InputArray::InputArray(nb::handle value) {
     view_ = foreign->view;
     return;
   } else {
-    owner_ = take_result(PyArray_FROM_O(value.ptr()));
+    owner_ = nb::steal(PyArray_FROM_O(value.ptr()));
+    if (!owner_.is_valid()) {
+      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+        throw nb::python_error();
+      }
+      throw UnsupportedError(
+          fmt::format("it cannot be made an array: {}", nb::str(nb::python_error().value()).c_str()));
+    }
   }
   PyArrayObject* array = as_array(owner_);
   const DType dtype = dtype_of_array(array);

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+
 #include "checkpoint/write_plan.h"
 #include "core/errors.h"
 #include "core/limits.h"
@@ -30,7 +33,26 @@ void check_write_options(const std::string& path, const WriteOptions& options) {
   }
 }
 
+/// An uneven split may leave a slice with no elements. It adds nothing to a tensor that has some.
+void drop_needless_slices(std::vector<WriteItem>& items) {
+  const auto is_empty_slice = [](const WriteItem& item) {
+    return !item.slice().empty() && element_count(item.shape()) == 0;
+  };
+  if (std::ranges::none_of(items, is_empty_slice)) {
+    return;
+  }
+  std::set<std::string> with_elements;
+  for (const WriteItem& item : items) {
+    if (element_count(item.shape()) > 0) {
+      with_elements.insert(item.name());
+    }
+  }
+  std::erase_if(items,
+                [&](const WriteItem& item) { return is_empty_slice(item) && with_elements.contains(item.name()); });
+}
+
 std::string write_alone(WritePlan plan) {
+  drop_needless_slices(plan.items);
   with_context([&] { return plan.path; },
                [&] {
                  check_pieces(plan.items);

@@ -133,6 +133,13 @@ class LocalStorage : public Storage {
     }
   }
 
+  bool is_locked(const std::string& path) override {
+    const Descriptor descriptor(path, O_RDONLY | O_NOFOLLOW);
+    // A file system without locks cannot tell, so there the holder counts as alive.
+    return descriptor ? retry_interrupted([&] { return flock(descriptor.number(), LOCK_SH | LOCK_NB); }) != 0
+                      : !means_absent(errno);
+  }
+
   std::string canonical(const std::string& path) override {
     std::error_code error;
     std::filesystem::path resolved = std::filesystem::absolute(or_current_folder(path), error);

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "storage/file_url_storage.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
@@ -48,6 +49,9 @@ std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io)
   }
   if (!is_url(path)) {
     return local_storage();
+  }
+  if (path.starts_with("file://")) {
+    return file_url_storage();
   }
   if (const UrlResolver resolver = current_resolver()) {
     return resolver(std::string(path));
