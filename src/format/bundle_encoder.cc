@@ -54,6 +54,8 @@ class IndexEncoder {
 
   void add_sliced_tensor(std::span<const BundleEntry* const> slices) {
     protozero::pbf_writer message = begin_entry(slices[0]->dtype, *slices[0]->shape);
+    // Readers ignore this shard, but TensorFlow's merge writes it.
+    add_unless_zero(message, entry_field::kShard, slices[0]->piece.file);
     for (const BundleEntry* entry : slices) {
       message.add_message(entry_field::kSlices, encode_slice(*entry->slice));
     }
