@@ -115,7 +115,9 @@ void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
     const std::string locked = join_path(folder, name.substr(0, name.size() - kLockSuffix.size()));
     const bool is_parts = locked.ends_with(PartsFolder::kSuffix) && !wanted(locked);
     const std::string prefix = locked.substr(0, locked.size() - (is_parts ? PartsFolder::kSuffix.size() : 0));
-    if (!wanted(prefix)) {
+    // A builder's own `save_op` writes, and locks, each V1 shard as a file by itself.
+    const std::optional<ShardName> shard = parse_v1_shard_path(prefix);
+    if (!wanted(prefix) && !(shard && wanted(shard->prefix))) {
       continue;
     }
     try {

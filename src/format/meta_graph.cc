@@ -42,8 +42,8 @@ GraphMessage type_attribute(DType dtype) { return GraphMessage().integer(6, stat
 bool needs_resource_variable(DType dtype) { return dtype >= DType::kFloat8E5M2; }
 
 bool has_variable_kernels(DType dtype) {
-  constexpr std::array kWithout = {DType::kQInt16,         DType::kVariant,           DType::kFloat8E4M3Fnuz,
-                                   DType::kFloat8E5M2Fnuz, DType::kFloat8E4M3B11Fnuz, DType::kFloat4E2M1Fn};
+  constexpr std::array kWithout = {DType::kQInt16, DType::kFloat8E4M3Fnuz, DType::kFloat8E5M2Fnuz,
+                                   DType::kFloat8E4M3B11Fnuz};
   return std::ranges::find(kWithout, dtype) == kWithout.end();
 }
 

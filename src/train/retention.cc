@@ -98,11 +98,26 @@ std::vector<KeptCheckpoint> entries_of_other_series(Storage& storage, const Fini
   return without_repeats(existing_entries(storage, file->state, now, is_foreign), identities);
 }
 
-/// A checkpoint that has lost a file must not push a whole one out.
-Standing standing_of(Storage& storage, const FinishedSave& save, const std::string& path) {
-  const Standing told = save.standing ? save.standing(path) : Standing::kOrdinary;
-  const std::optional<Presence> found = examine_checkpoint(storage, path);
-  return found && found->complete() ? told : Standing::kDamaged;
+/// Those of `entries` that stay and those that leave, both oldest first. Damaged ones are in neither.
+std::pair<std::vector<KeptCheckpoint>, std::vector<KeptCheckpoint>> split_by_count(
+    Storage& storage, const FinishedSave& save, const std::vector<KeptCheckpoint>& entries, std::size_t limit) {
+  std::vector<KeptCheckpoint> kept = {entries.back()};
+  std::vector<KeptCheckpoint> leaving;
+  for (auto entry = entries.rbegin() + 1; entry != entries.rend(); ++entry) {
+    const Standing standing = save.standing ? save.standing(entry->path) : Standing::kOrdinary;
+    const bool has_room = kept.size() < limit;
+    // One that has lost a file must not push a whole one out.
+    const auto lost_a_file = [&] {
+      const std::optional<Presence> found = examine_checkpoint(storage, entry->path);
+      return !found || !found->complete();
+    };
+    if (standing != Standing::kDamaged && !(has_room && entries.size() > limit && lost_a_file())) {
+      (has_room || standing == Standing::kProtected ? kept : leaving).push_back(*entry);
+    }
+  }
+  std::ranges::reverse(kept);
+  std::ranges::reverse(leaving);
+  return {std::move(kept), std::move(leaving)};
 }
 
 std::vector<std::string> delete_surplus(const std::vector<std::string>& paths, const FinishedSave& save) {
@@ -189,25 +204,12 @@ std::vector<std::string> Retention::record(const FinishedSave& save) {
   entries.push_back({save.path, now});
   entries = without_repeats(entries, identities);
 
-  // Newest first, until the count is full. Without a limit nothing can be pushed out, so no file need be looked at.
-  std::vector<KeptCheckpoint> kept = {entries.back()};
-  std::vector<KeptCheckpoint> leaving;
-  for (auto entry = entries.rbegin() + 1; entry != entries.rend(); ++entry) {
-    const bool has_room = !rules_.max_to_keep || kept.size() < *rules_.max_to_keep;
-    const Standing standing = rules_.max_to_keep && has_room ? standing_of(*storage, save, entry->path)
-                              : save.standing                ? save.standing(entry->path)
-                                                             : Standing::kOrdinary;
-    if (standing != Standing::kDamaged) {
-      (has_room || standing == Standing::kProtected ? kept : leaving).push_back(*entry);
-    }
-  }
-  std::ranges::reverse(kept);
-
+  auto [kept, leaving] = split_by_count(*storage, save, entries, rules_.max_to_keep.value_or(entries.size()));
   double mark = mark_;
   std::vector<std::string> surplus;
-  for (auto entry = leaving.rbegin(); entry != leaving.rend(); ++entry) {
-    if (!spare(entry->time, mark) && identities.is_at_home(entry->path)) {
-      surplus.push_back(entry->path);
+  for (const KeptCheckpoint& entry : leaving) {
+    if (!spare(entry.time, mark) && identities.is_at_home(entry.path)) {
+      surplus.push_back(entry.path);
     }
   }
 

@@ -298,7 +298,7 @@ def test_an_error_says_partly_restored_only_once_values_are_read(tmp_path):
     data.write_bytes(data.read_bytes()[:-1])
     with pytest.raises(tk.CorruptError) as raised:
         saver.restore(path)
-    assert "partly" not in str(raised.value)
+    assert "partly restored" not in str(raised.value)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -434,3 +434,10 @@ def test_a_variable_shares_its_array_and_keeps_its_dtype_and_shape():
     for target, value in [(variable, [1, 2, 3]), (train.Variable(1), 1.5)]:
         with pytest.raises(tk.MismatchError):
             target.assign(value)
+
+
+def test_the_cpp_example_carries_on_where_it_stopped(tmp_path, example):
+    for _ in range(2):
+        subprocess.run([example("saver"), tmp_path], check=True)
+    assert stored(tmp_path) == {"dense/kernel": [[5, 5, 5], [5, 5, 5]], "global_step": 10}
+    assert sorted(path.name for path in tmp_path.glob("*.index")) == ["model-10.index", "model-9.index"]

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import random
 import types
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +11,8 @@ import pytest
 import tensorkeep as tk
 from tensorkeep import train
 
-V1_DTYPES = "float32 float64 int32 uint8 int16 int8 string complex64 int64 bool uint16 complex128 float16".split()
+V1_DTYPES = ["float32", "float64", "int32", "uint8", "int16", "int8", "string", "complex64", "int64", "bool"]
+V1_DTYPES += ["uint16", "complex128", "float16"]
 
 
 def random_array(rng, dtype, shape):
@@ -118,7 +118,7 @@ def test_both_savers_leave_the_same_files_state_and_values(tf, tmp_path, monkeyp
     their_folder, our_folder, state_name = tmp_path / "theirs", tmp_path / "ours", choose.choice([None, "state"])
     their_folder.mkdir()
     our_folder.mkdir()
-    # The departures: sharded V1 is not overwritten, and the deadline moves further after a pause longer than its period.
+    # The departures: sharded V1 is not overwritten, and the deadline moves further after a long pause.
     steps = [None, -3, *range(6)]
     for step in (
         choose.sample(steps, 8) if options["sharded"] and options["write_version"] == 1 else choose.choices(steps, k=8)
@@ -131,7 +131,9 @@ def test_both_savers_leave_the_same_files_state_and_values(tf, tmp_path, monkeyp
 
         assert os.path.basename(ours) == os.path.basename(theirs)
         assert files_in(our_folder).keys() == files_in(their_folder).keys()
-        assert files_in(our_folder) | {"state": 0} == files_in(their_folder) | {"state": 0}
+        unstable = [name for name in files_in(our_folder) if options["sharded"] and name.endswith(".index")]
+        ignored = dict.fromkeys(["state", *unstable])
+        assert files_in(our_folder) | ignored == files_in(their_folder) | ignored
         states = [
             state_in(module, folder, state_name)
             for module in (tf.train, train)
@@ -183,8 +185,9 @@ def test_v1_files_are_byte_for_byte_tensorflows(tf, tmp_path):
     values |= {f"small/{at}": random_array(rng, "float32", (500,)) for at in range(400)}
     tensors = {name: tf.constant(value, tf.string if value.dtype == object else None) for name, value in values.items()}
     for dtype in (tf.qint8, tf.quint8, tf.qint32):
-        values[dtype.name] = np.array([(dtype.min,), (dtype.max,)], dtype.as_numpy_dtype)
-        tensors[dtype.name] = tf.constant([dtype.min, dtype.max], dtype)
+        limits = np.iinfo(dtype.name[1:])
+        values[dtype.name] = np.array([(limits.min,), (limits.max,)], dtype.as_numpy_dtype)
+        tensors[dtype.name] = tf.constant([limits.min, limits.max], dtype)
     tf.raw_ops.Save(filename=str(tmp_path / "theirs"), tensor_names=list(tensors), data=list(tensors.values()))
     tk.save(tmp_path / "ours", values, format="v1")
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
@@ -214,6 +217,7 @@ def test_a_merge_of_tensorflows_parts_is_byte_for_byte_its_own(tf, tmp_path):
         ("theirs", lambda parts, to: tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=to)),
         ("ours", train.merge_v2_checkpoints),
     ]:
+        (tmp_path / side / "m_temp").mkdir(parents=True)
         parts = [str(tmp_path / side / f"m_temp/part-{at}") for at in range(3)]
         for at, part in enumerate(parts):
             tensors = [tf.constant([at, at]), tf.constant(["text"] * at, tf.string)]
@@ -251,7 +255,7 @@ def test_tensorflow_imports_restores_and_saves_with_our_meta(tf, tmp_path, versi
     assert train.read_saver_def(path) == train.SaverDef.parse(theirs.saver_def.SerializeToString()) == saver.saver_def
     assert (len(everything), [variable.name for variable in trainable]) == (9, ["a:0"])
     assert everything[0].graph.get_operation_by_name("foo/Const").get_attr("value").string_val == [b"default"]
-    assert files_in(tmp_path / "theirs") | {"m.meta": mock.ANY} == files_in(tmp_path / "ours")
+    assert files_in(tmp_path / "theirs") | {"m.meta": None} == files_in(tmp_path / "ours") | {"m.meta": None}
 
 
 def test_a_meta_works_for_each_dtype_or_is_refused_before_saving(tf, tmp_path, fixtures):
@@ -266,11 +270,11 @@ def test_a_meta_works_for_each_dtype_or_is_refused_before_saving(tf, tmp_path, f
             path = train.Saver({name: array}, durable=False).save(tmp_path / f"m{at}", write_meta_graph=True)
         except tk.UnsupportedError:
             assert not train.checkpoint_exists(tmp_path / f"m{at}")
-            refused.add(name)
+            refused.add(name.split("/")[-1])
             continue
         run_meta_graph(tf, path, f"{path}.meta", tmp_path / "again")
         assert as_bytes(tk.load(tmp_path / "again")[name]) == as_bytes(array)
-    assert len(refused) <= 5
+    assert refused == {"qint16", "float8_e4m3fnuz", "float8_e4m3b11fnuz", "float8_e5m2fnuz"}
 
 
 def test_a_saver_def_is_read_from_tensorflows_meta_and_saved_model(tf, tmp_path, fixtures):

@@ -7,6 +7,7 @@
 
 #include "checkpoint/v1_writer.h"
 #include "saver/watched_storage.h"
+#include "tensorkeep/state_file.h"
 
 namespace tensorkeep::test {
 namespace {
@@ -173,8 +174,8 @@ TEST(V1Writer, RefusesEveryOverwriteThatHasNoSingleCommitPoint) {
     const TemporaryFolder folder;
     const std::string path = write_all(folder / "m", old_values, before);
     const std::vector<std::string> names = folder.names();
-    EXPECT_THAT([&, options = after] { write_all(folder / "m", new_values, options); },
-                testing::ThrowsMessage<UnsupportedError>(testing::HasSubstr("in one step")));
+    const auto overwrite = [&, options = after] { write_all(folder / "m", new_values, options); };
+    EXPECT_THAT(overwrite, testing::ThrowsMessage<UnsupportedError>(testing::HasSubstr("in one step")));
     EXPECT_EQ(folder.names(), names);
     EXPECT_EQ(read_all(path), old_values);
   }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "checkpoint/file_names.h"
 #include "saver/watched_storage.h"
 #include "tensorkeep/state_file.h"
 #include "tensorkeep/warm_start.h"
@@ -169,8 +170,7 @@ bool check_interrupted_save(SaverStyle style, int allowed, bool dies) {
   for (const std::string& name : dies ? folder.names() : std::vector<std::string>()) {
     const std::string path = folder / name.substr(0, 3);
     EXPECT_THAT(name, testing::Not(testing::AnyOf(testing::HasSubstr(".tk-"), testing::HasSubstr("_temp"))));
-    EXPECT_TRUE(name == "checkpoint" || train::checkpoint_exists(path) ||
-                train::checkpoint_exists(path + "-?????-of-00002"))
+    EXPECT_TRUE(name == "checkpoint" || train::checkpoint_exists(path) || train::checkpoint_exists(v1_pattern(path, 2)))
         << name;
   }
   return !storage->stopped();
