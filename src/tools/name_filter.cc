@@ -31,10 +31,26 @@ NamePattern::NamePattern(const std::string& expression)
   }
 }
 
+std::string NamePattern::escape(const std::string& text) { return RE2::QuoteMeta(text); }
+
 const std::string& NamePattern::expression() const { return compiled_->pattern(); }
 
 bool NamePattern::matches(std::string_view name) const {
   return RE2::FullMatch({name.data(), name.size()}, *compiled_);
+}
+
+std::optional<std::map<std::string, std::string>> NamePattern::named_groups(std::string_view name) const {
+  if (!matches(name)) {
+    return std::nullopt;
+  }
+  const int count = compiled_->NumberOfCapturingGroups() + 1;
+  std::vector<re2::StringPiece> groups(count);
+  compiled_->Match({name.data(), name.size()}, 0, name.size(), RE2::ANCHOR_BOTH, groups.data(), count);
+  std::map<std::string, std::string> named;
+  for (const auto& [group, number] : compiled_->NamedCapturingGroups()) {
+    named.emplace(group, std::string(groups[number].begin(), groups[number].end()));
+  }
+  return named;
 }
 
 std::optional<std::string> NamePattern::rewrite(std::string_view name, const std::string& replacement) const {

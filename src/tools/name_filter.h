@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,9 +19,15 @@ class NamePattern {
   /// Throws InvalidArgumentError if `expression` is malformed.
   explicit NamePattern(const std::string& expression);
 
+  /// An expression that matches just `text`.
+  static std::string escape(const std::string& text);
+
   const std::string& expression() const;
 
   bool matches(std::string_view name) const;
+
+  /// If `name` matches, the text of each named group.
+  std::optional<std::map<std::string, std::string>> named_groups(std::string_view name) const;
 
   /// If `name` matches, `replacement` with \0 to \9 standing for the groups and \\ for a backslash.
   std::optional<std::string> rewrite(std::string_view name, const std::string& replacement) const;
