@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "tensorkeep/options.h"
+
+namespace tensorkeep::train {
+
+/// A lock for the little that background saves share with their callers. `fork` never catches it held.
+/// Hold it briefly, and call nothing of the user's under it.
+std::unique_lock<std::mutex> lock_shared_state();
+
+/// How often a long wait lets IoOptions::progress cancel it.
+constexpr std::chrono::milliseconds kWaitSlice{50};
+
+/// One save on a thread of its own. In a child process it is as if there were none: the parent finishes it.
+///
+/// A failure that nobody collects is printed, and makes the process exit with status 1 unless a later save succeeds.
+/// Exit waits for all saves.
+class BackgroundSave {
+ public:
+  /// `work` must own all that it uses. It is destroyed before the save counts as finished.
+  BackgroundSave(const std::string& path, std::function<void()> work);
+
+  /// Leaves the save running.
+  ~BackgroundSave();
+  BackgroundSave(const BackgroundSave&) = delete;
+  BackgroundSave& operator=(const BackgroundSave&) = delete;
+
+  /// Waits for the end. `io.progress` may throw to give up waiting. Throws InvalidArgumentError on the save's own
+  /// thread.
+  void settle(const IoOptions& io) const;
+
+  /// Waits for the end, unless called on the save's own thread.
+  void settle() const noexcept;
+
+  /// After `settle`: the failure, or null, which the caller is now to report.
+  std::exception_ptr collect();
+
+  struct Job;
+
+ private:
+  std::shared_ptr<Job> job_;
+};
+
+/// Waits for every background save of this process, except one that is the caller. Failures stay to be collected.
+void settle_background_saves(const IoOptions& io);
+
+/// For the way out of a process: waits for every background save, and prints the failures that nobody has collected.
+void drain_background_saves(const IoOptions& io);
+
+/// Says that a save has succeeded, so that an earlier failure that nobody collected no longer decides the exit status.
+void note_successful_save();
+
+}  // namespace tensorkeep::train

@@ -1,0 +1,334 @@
+#include "train/managed_folder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/checkpoint_files.h"
+#include "checkpoint/folder_state.h"
+#include "checkpoint/removal.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "storage/pending_file.h"
+
+namespace tensorkeep::train {
+namespace {
+
+RetentionRules manager_rules(const ManagerOptions& options) {
+  const double hours = options.keep_checkpoint_every_n_hours;
+  return {.max_to_keep = options.max_to_keep, .spare_every_hours = hours == 0 ? std::nullopt : std::optional(hours)};
+}
+
+std::string without_suffix(const std::string& path, std::string_view suffix) {
+  return path.substr(0, path.size() - suffix.size());
+}
+
+}  // namespace
+
+ManagedFolder::ManagedFolder(std::string directory, const ManagerOptions& options)
+    : directory_(std::move(directory)),
+      name_(options.checkpoint_name),
+      max_to_keep_(options.max_to_keep),
+      keep_best_(options.keep_best),
+      higher_is_better_(options.higher_is_better),
+      state_file_{.io = options.save.write.io, .durable = options.save.write.durable},
+      storage_(storage_for(directory_, state_file_.io)),
+      retention_(manager_rules(options)) {
+  state_file_.io.progress = nullptr;
+  if (is_file(*storage_, directory_)) {
+    throw InvalidArgumentError(fmt::format("{} is a file, but a manager needs a folder", directory_));
+  }
+  const Contents contents = list_contents();
+  for (const std::string& path : contents.checkpoints) {
+    if (contents.with_notes.contains(path)) {
+      notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
+    }
+  }
+  std::optional<CheckpointState> state = read_trusted_state();
+  if (!state && !contents.checkpoints.empty()) {
+    state = state_from(contents);
+    const std::string trouble = state_damage_.empty() ? directory_ + " has no state file" : state_damage_;
+    warn(state_file_.io,
+         fmt::format("{}; going by the folder, the newest checkpoint is {}", trouble, state->model_checkpoint_path));
+  } else if (!state_damage_.empty()) {
+    warn(state_file_.io, state_damage_);
+  }
+  if (state) {
+    retention_.adopt(*state, directory_, name_, state_file_.io);
+    recorded_.assign(state->all_model_checkpoint_paths.rbegin(), state->all_model_checkpoint_paths.rend());
+    // Checkpoints of another name are what TensorFlow's manager resumes from, so we do if we have none of our own.
+    const auto is_foreign = [&](const std::string& path) { return !is_of_series(path, name_); };
+    if (!contents.checkpoints.empty() || !std::ranges::all_of(recorded_, is_foreign)) {
+      std::erase_if(recorded_, is_foreign);
+    }
+  }
+  choose_latest();
+  best_ = rank_best(listed());
+}
+
+ManagedFolder::Contents ManagedFolder::list_contents() const {
+  Contents contents;
+  std::vector<std::string> paths;
+  for (const std::string& name : storage_->list(directory_)) {
+    if (!name.starts_with(name_)) {
+      continue;
+    }
+    const std::string path = join_path(directory_, name);
+    const std::string target = join_path(directory_, pending_target(name));
+    if (name.ends_with(kKeepNotesSuffix)) {
+      contents.with_notes.insert(without_suffix(path, kKeepNotesSuffix));
+    } else if (target.ends_with(kKeepNotesSuffix) && is_of_series(without_suffix(target, kKeepNotesSuffix), name_)) {
+      contents.pending_notes.push_back(path);
+    } else {
+      paths.push_back(path);
+    }
+  }
+  const auto is_foreign = [&](const std::string& path) { return !step_in_series(path, name_); };
+  std::erase_if(contents.with_notes, is_foreign);
+  for (CheckpointFiles& files : group_checkpoint_files(*storage_, paths)) {
+    if (is_foreign(files.path)) {
+      continue;
+    }
+    if (files.has_index || files.format == Format::kV1) {
+      contents.checkpoints.push_back(std::move(files.path));
+    } else {
+      contents.without_index.insert(std::move(files.path));
+    }
+  }
+  // By number and not by file time, which copying a folder does not keep.
+  std::ranges::stable_sort(contents.checkpoints, {},
+                           [&](const std::string& path) { return step_in_series(path, name_); });
+  return contents;
+}
+
+std::optional<CheckpointState> ManagedFolder::read_trusted_state() {
+  const std::string path = state_file_path(directory_, state_file_.latest_filename);
+  std::optional<format::StateFile> file;
+  try {
+    file = read_folder_state(*storage_, directory_, state_file_.latest_filename);
+  } catch (const CorruptError& error) {
+    state_damage_ = error.what();
+  } catch (const UnsupportedError& error) {
+    state_damage_ = error.what();
+  }
+  if (!file) {
+    return std::nullopt;
+  }
+  std::vector<std::string>& paths = file->state.all_model_checkpoint_paths;
+  if (paths.empty()) {
+    paths.push_back(file->state.model_checkpoint_path);
+  }
+  if (file->seal == format::Seal::kBroken) {
+    state_damage_ = path + " was damaged or edited after it was written";
+  } else if (paths.back() != file->state.model_checkpoint_path) {
+    // TensorFlow's state files have no checksum, but they name the newest twice.
+    state_damage_ = fmt::format("{} contradicts itself: it calls {} the newest, but lists {} last", path,
+                                file->state.model_checkpoint_path, paths.back());
+  }
+  return state_damage_.empty() ? std::optional(std::move(file->state)) : std::nullopt;
+}
+
+CheckpointState ManagedFolder::state_from(const Contents& contents) const {
+  const std::vector<std::string>& all = contents.checkpoints;
+  CheckpointState state{all.back()};
+  // Older ones may have been spared for good, so only those that must have been listed are taken in hand.
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    if (all.size() - index <= max_to_keep_.value_or(all.size()) || contents.with_notes.contains(all[index])) {
+      state.all_model_checkpoint_paths.push_back(all[index]);
+    }
+  }
+  return state;
+}
+
+void ManagedFolder::choose_latest() {
+  for (const std::string& path : recorded_) {
+    const std::optional<Presence> found = examine_checkpoint(*storage_, path);
+    if (found && (found->complete() || latest_.empty())) {
+      latest_ = path;
+    }
+    if (found && found->complete()) {
+      return;
+    }
+  }
+}
+
+std::vector<std::string> ManagedFolder::listed() const {
+  std::vector<std::string> paths;
+  for (const KeptCheckpoint& kept : retention_.kept()) {
+    if (!damaged_.contains(base_name(kept.path))) {
+      paths.push_back(kept.path);
+    }
+  }
+  return paths;
+}
+
+const KeepNotes& ManagedFolder::notes_on(const std::string& path) const {
+  static constexpr KeepNotes kNone;
+  const auto found = notes_.find(base_name(path));
+  return found == notes_.end() ? kNone : found->second;
+}
+
+std::string ManagedFolder::path_here(const std::string& path) const { return join_path(directory_, base_name(path)); }
+
+std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>& paths) const {
+  std::multimap<double, std::string> ranking;
+  for (const std::string& path : paths) {
+    if (const std::optional<double> metric = notes_on(path).metric; metric && !std::isnan(*metric)) {
+      ranking.emplace(higher_is_better_ ? -*metric : *metric, path);
+    }
+  }
+  std::vector<std::string> best;
+  for (auto entry = ranking.begin(); entry != ranking.end() && best.size() < keep_best_; ++entry) {
+    if (checkpoint_exists(entry->second, state_file_.io)) {
+      best.push_back(entry->second);
+    }
+  }
+  return best;
+}
+
+FolderView ManagedFolder::view() const {
+  FolderView view{latest_, listed(), best_};
+  const auto count = [&](const std::string& path) {
+    view.highest_number = std::max(view.highest_number, step_in_series(path, name_).value_or(INT64_MIN));
+  };
+  std::ranges::for_each(recorded_, count);
+  for (const auto& [name, notes] : notes_) {
+    count(name);
+    if (notes.pinned) {
+      view.pinned.push_back(path_here(name));
+    }
+  }
+  std::ranges::sort(view.pinned, {}, [&](const std::string& path) { return step_in_series(path, name_); });
+  return view;
+}
+
+std::vector<std::string> ManagedFolder::candidates() const {
+  const Contents contents = list_contents();
+  std::vector<std::string> paths = recorded_;
+  paths.insert(paths.end(), contents.checkpoints.rbegin(), contents.checkpoints.rend());
+  std::set<std::string> names;
+  std::erase_if(paths, [&](const std::string& path) { return !names.insert(base_name(path)).second; });
+  if (paths.empty() && !state_damage_.empty()) {
+    throw CorruptError(fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, delete that file",
+                                   state_damage_, quote(name_ + "-N")));
+  }
+  return paths;
+}
+
+void ManagedFolder::resumed(const std::string& path, const std::vector<std::string>& unreadable) {
+  for (const std::string& damaged : unreadable) {
+    damaged_.insert(base_name(damaged));
+  }
+  latest_ = path;
+  best_ = rank_best(listed());
+}
+
+void ManagedFolder::make_way(const std::string& path) {
+  const Contents contents = list_contents();
+  const auto exists = [&](const std::string& other) { return std::ranges::count(contents.checkpoints, other) != 0; };
+  if (contents.with_notes.contains(path) && exists(path) && !damaged_.contains(base_name(path)) &&
+      read_keep_notes(*storage_, path, state_file_.io).pinned) {
+    throw InvalidArgumentError(fmt::format("{} is pinned, so it cannot be overwritten; unpin it first", path));
+  }
+  try {
+    clear_leftovers(contents);
+  } catch (const Error& error) {
+    warn(state_file_.io,
+         fmt::format("{}: what an interrupted save left could not be cleared: {}", directory_, error.what()));
+  }
+}
+
+void ManagedFolder::clear_leftovers(const Contents& contents) {
+  // Retention does this too, but only after the save, which may need the room.
+  clear_dead_saves(*storage_, directory_, state_file_.durable,
+                   [&](const std::string& prefix) { return is_of_series(prefix, name_); });
+  // An object store has no locks. There, a dead save shows as data that is newer than anything ever recorded.
+  if (!storage_->traits().is_file_system && state_damage_.empty()) {
+    const std::int64_t highest = view().highest_number;
+    for (const std::string& prefix : contents.without_index) {
+      if (step_in_series(prefix, name_) > highest) {
+        remove_checkpoint(prefix, {state_file_.io, "", state_file_.durable});
+      }
+    }
+  }
+  for (const std::string& file : contents.pending_notes) {
+    remove_quietly(*storage_, file);
+  }
+  const std::set<std::string> present(contents.checkpoints.begin(), contents.checkpoints.end());
+  for (const std::string& other : contents.with_notes) {
+    if (!present.contains(other)) {
+      remove_quietly(*storage_, other + std::string(kKeepNotesSuffix));
+      notes_.erase(base_name(other));
+    }
+  }
+}
+
+void ManagedFolder::record(const std::string& path, const KeepNotes& notes) {
+  write_keep_notes(*storage_, path, notes, state_file_.durable);
+  damaged_.erase(base_name(path));
+  notes_.erase(base_name(path));
+  std::vector<std::string> before = listed();
+  std::erase_if(before, [&](const std::string& other) { return base_name(other) == base_name(path); });
+  before.push_back(path);
+  if (!notes.empty()) {
+    notes_[base_name(path)] = notes;
+  }
+  std::vector<std::string> best = rank_best(before);
+
+  const auto standing = [&](const std::string& other) {
+    if (damaged_.contains(base_name(other))) {
+      return Standing::kDamaged;
+    }
+    if (notes_on(other).pinned || std::ranges::count(best, other) != 0) {
+      return Standing::kProtected;
+    }
+    // Another process, such as an evaluator, may have pinned it since.
+    if (const KeepNotes now = max_to_keep_ ? read_keep_notes(*storage_, other, state_file_.io) : KeepNotes{};
+        now.pinned) {
+      notes_[base_name(other)] = now;
+      return Standing::kProtected;
+    }
+    return Standing::kOrdinary;
+  };
+  try {
+    retention_.record({.path = path, .series = name_, .state_file = state_file_, .standing = standing});
+  } catch (...) {
+    // Its number is not used up.
+    notes_.erase(base_name(path));
+    remove_quietly(*storage_, path + std::string(kKeepNotesSuffix));
+    throw;
+  }
+
+  const std::vector<std::string> after = listed();
+  const std::set<std::string> still_listed(after.begin(), after.end());
+  for (const std::string& other : before) {
+    if (!still_listed.contains(other) && !notes_on(other).pinned && notes_.erase(base_name(other)) != 0) {
+      remove_quietly(*storage_, other + std::string(kKeepNotesSuffix));
+    }
+  }
+  recorded_.assign(after.rbegin(), after.rend());
+  state_damage_.clear();
+  latest_ = path;
+  best_ = std::move(best);
+}
+
+void ManagedFolder::set_pinned(const std::string& prefix, bool pinned) {
+  const std::string path = path_here(prefix);
+  const bool is_here = folder_of(prefix).empty() ||
+                       resolved_checkpoint_path(*storage_, prefix) == resolved_checkpoint_path(*storage_, path);
+  if (!is_here || !step_in_series(path, name_) || !examine_checkpoint(*storage_, path)) {
+    throw NotFoundError(fmt::format("{} is not one of the checkpoints {}-N", prefix, path_here(name_)));
+  }
+  KeepNotes notes = read_keep_notes(*storage_, path, state_file_.io);
+  notes.pinned = pinned;
+  write_keep_notes(*storage_, path, notes, state_file_.durable);
+  notes_.erase(base_name(path));
+  if (!notes.empty()) {
+    notes_[base_name(path)] = notes;
+  }
+}
+
+}  // namespace tensorkeep::train
