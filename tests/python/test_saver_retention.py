@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -283,3 +284,15 @@ def test_a_shard_that_no_tensor_uses_may_be_missing(tmp_path):
     path = tk.save(tmp_path / "m", {"a": 1}, shards=2)
     (tmp_path / "m.data-00001-of-00002").unlink()
     assert train.checkpoint_exists(path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("kind", [train.BulkSaverBuilder, train.BaseSaverBuilder])
+def test_sharded_saves_and_retention_work_on_an_object_store(tmp_path, version, kind):
+    folder = f"memory://bucket/{tmp_path.name}"
+    variables = [train.Variable(0, name, device=f"cpu:{at}") for at, name in enumerate("ab")]
+    for step in (1, 2):
+        variables[1].assign(step)
+        train.Saver(variables, sharded=True, max_to_keep=1, builder=kind(version)).save(f"{folder}/m", step)
+    assert tk.load(train.latest_checkpoint(folder)) == {"a": 0, "b": 2}
+    assert {os.path.basename(path)[:3] for path in fsspec.filesystem("memory").find(folder)} == {"che", "m-2"}

@@ -131,9 +131,7 @@ def test_both_savers_leave_the_same_files_state_and_values(tf, tmp_path, monkeyp
 
         assert os.path.basename(ours) == os.path.basename(theirs)
         assert files_in(our_folder).keys() == files_in(their_folder).keys()
-        unstable = [name for name in files_in(our_folder) if options["sharded"] and name.endswith(".index")]
-        ignored = dict.fromkeys(["state", *unstable])
-        assert files_in(our_folder) | ignored == files_in(their_folder) | ignored
+        assert files_in(our_folder) | {"state": None} == files_in(their_folder) | {"state": None}
         states = [
             state_in(module, folder, state_name)
             for module in (tf.train, train)
