@@ -81,7 +81,7 @@ TEST(Text, SuggestsOnlyNearNames) {
 TEST(Parallel, RunsEveryTaskOnce) {
   std::vector<std::atomic<int>> runs(1000);
   parallel_for(runs.size(), 4, [&](std::size_t index, Scratch&) { ++runs[index]; });
-  EXPECT_EQ(std::ranges::count(runs, 1), 1000);
+  EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), 1000);
 }
 
 TEST(Parallel, ReportsTheFirstFailingTask) {
