@@ -17,7 +17,6 @@ namespace {
 
 constexpr std::uint64_t kSniffedBytes = 4096;
 
-constexpr std::string_view kDownloadAgain = "download it again";
 constexpr std::string_view kUnpackFirst = "unpack it and open what is inside";
 constexpr std::string_view kLoadWithPyTorch = "load it with torch.load, and pass the state dict to tensorkeep.save";
 constexpr std::string_view kLoadWithKeras = "load it with Keras, and save it with tf.train.Checkpoint";
@@ -127,7 +126,7 @@ char first_table_tag(std::string_view head) {
 
 std::optional<ForeignFile> identify_head(const std::string& path, std::string_view head) {
   if (head.empty()) {
-    return ForeignFile{"empty", "the disk may have been full, or the copy never began; copy it again"};
+    return ForeignFile{"empty", "the disk may have been full, or the copy never began; copy it again", true};
   }
   for (const FileSignature& signature : kFileSignatures) {
     if (head.size() > signature.offset && head.substr(signature.offset).starts_with(signature.bytes)) {
@@ -146,7 +145,7 @@ std::optional<ForeignFile> identify_head(const std::string& path, std::string_vi
   }
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     return ForeignFile{"zeros where its header should be, as after an unfinished download or a power loss",
-                       std::string(kDownloadAgain)};
+                       "download it again", true};
   }
   if (first_table_tag(head) == '\x08' && !path.ends_with(kIndexSuffix)) {
     return ForeignFile{"the index of a V2 checkpoint under another name",

@@ -15,6 +15,8 @@ struct ForeignFile {
   std::string what;
   /// "run `git lfs pull`".
   std::string next_step;
+  /// It is empty or zeros: no other kind of file, but one that was never filled.
+  bool is_blank = false;
 };
 
 /// Nothing if the file is not recognised or cannot be read. Raw tensor data can begin with any bytes, so this is

@@ -147,6 +147,18 @@ std::vector<std::string> checkpoints_among(Storage& storage, std::span<const std
   return found;
 }
 
+bool is_one_series(std::span<const std::string> checkpoints) {
+  const auto around_step = [](const std::string& path) {
+    constexpr std::string_view kDigits = "0123456789";
+    const std::string name = base_name(prefix_of(path));
+    const std::size_t end = name.find_last_of(kDigits) + 1;
+    const std::size_t start = end == 0 ? 0 : name.find_last_not_of(kDigits, end - 1) + 1;
+    return std::pair(name.substr(0, start), name.substr(end));
+  };
+  return std::ranges::all_of(checkpoints,
+                             [&](const std::string& path) { return around_step(path) == around_step(checkpoints[0]); });
+}
+
 std::optional<std::string> index_of_safetensors_shard(const std::string& path) {
   constexpr std::size_t kNumberBytes = std::string_view("-00001").size();
   const std::size_t count = path.rfind("-of-");

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/catalogue.h"
+#include "tensorkeep/repair.h"
+#include "tensorkeep/storage.h"
+
+/// From what was observed about one file to its likely cause and the next step.
+namespace tensorkeep {
+
+/// What reading a checkpoint showed about one of its data files.
+struct FileEvidence {
+  std::string path;
+  /// Nothing if it is missing.
+  std::optional<std::uint64_t> size{};
+  /// Where its last piece ends.
+  std::uint64_t needed = 0;
+  /// The tensors with a piece that the file is too short for.
+  std::vector<std::string> beyond_the_end{};
+  /// The size of the pieces that it is long enough for.
+  std::uint64_t present_bytes = 0;
+  /// Those of them that cannot be read, their tensors, and the first error.
+  std::vector<const format::Piece*> failed_pieces{};
+  std::vector<std::string> failed{};
+  std::string first_failure{};
+  bool storage_failed = false;
+};
+
+/// None if the evidence shows nothing wrong.
+std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEvidence evidence);
+
+/// For a V2 index, a V1 file or a safetensors file or index that could not be opened because of `error`.
+Problem judge_unopened_file(Storage& storage, const std::string& path, Format format, const Error& error);
+
+/// If the file is plainly something else.
+std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& path);
+
+/// The message of `error`, less any `path` that it starts with.
+std::string cause_without_path(const Error& error, const std::string& path);
+
+}  // namespace tensorkeep

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/memory.h"
+#include "tensorkeep/reader.h"
+
+namespace tensorkeep {
+
+/// Opens `path` with no progress reports, for a tool that makes many reads and reports on them as one job.
+Reader open_for_tool(std::string_view path, IoOptions io);
+
+/// Throws unless all of `tensor` lies within the reader's files. Only then is its shape known to be valid, and any work
+/// that is planned for it bounded by their size.
+void require_stored(const Reader& reader, const TensorInfo& tensor);
+
+/// An unbroken run of one tensor's elements.
+struct Tile {
+  /// The tensor's position among those scanned.
+  std::size_t tensor = 0;
+  /// The row-major position of the run, and its length.
+  std::int64_t first = 0;
+  std::size_t count = 0;
+  /// Its dense values in each checkpoint, valid during the visit.
+  std::span<const TensorView> values{};
+};
+
+/// Streams tensors of any size and number through a fixed amount of memory, on several threads: large ones in tiles,
+/// small ones many to a read. It reads the same tiles of several checkpoints side by side. An empty tensor has one
+/// empty tile.
+class TileScan {
+ public:
+  /// `tensors` are the first reader's, and have the same shapes in the others. Both spans must outlive this object.
+  /// Throws as require_stored does.
+  TileScan(std::span<const Reader> readers, std::span<const TensorInfo* const> tensors, IoOptions io);
+
+  /// Calls `measure(tile)` on any thread, and `merge(tensor, measured)` one at a time and in the order of the tiles, so
+  /// that sums do not depend on the threads.
+  template <typename Measure, typename Merge>
+  void reduce(const Measure& measure, const Merge& merge) const {
+    using Results = std::vector<std::pair<std::size_t, decltype(measure(Tile()))>>;
+    std::mutex mutex;
+    std::map<std::size_t, Results> waiting;
+    std::size_t next = 0;
+    run(false, [&](std::size_t batch, std::span<const Tile> tiles) {
+      Results results;
+      for (const Tile& tile : tiles) {
+        results.emplace_back(tile.tensor, measure(tile));
+      }
+      const std::lock_guard lock(mutex);
+      waiting.emplace(batch, std::move(results));
+      for (; !waiting.empty() && waiting.begin()->first == next; waiting.erase(next++)) {
+        for (const auto& [tensor, measured] : waiting.begin()->second) {
+          merge(tensor, measured);
+        }
+      }
+    });
+  }
+
+  /// Visits the tiles of each tensor in order and on one thread. Different tensors are visited at the same time.
+  void visit_in_order(const std::function<void(const Tile&)>& visit) const;
+
+ private:
+  using BatchVisitor = std::function<void(std::size_t batch, std::span<const Tile> tiles)>;
+
+  /// One read: `count` whole tensors from `tensor` on or, if `count` is 0, one tile of that tensor.
+  struct Batch {
+    std::size_t tensor = 0;
+    std::size_t count = 0;
+    std::int64_t tile = 0;
+  };
+
+  std::uint64_t memory_per_element(const TensorInfo& tensor) const;
+  std::int64_t tile_elements(const TensorInfo& tensor) const;
+  void run(bool keep_tensors_together, const BatchVisitor& visit) const;
+  /// Returns how many bytes that was, as TensorInfo::bytes counts them.
+  std::uint64_t read_batch(std::size_t index, Scratch& scratch, const BatchVisitor& visit) const;
+
+  std::span<const Reader> readers_;
+  std::span<const TensorInfo* const> tensors_;
+  IoOptions io_;
+  std::vector<Batch> batches_;
+};
+
+}  // namespace tensorkeep
