@@ -62,6 +62,7 @@ void bind_storage(nb::module_& module) {
       .def("remove", &Storage::remove, WithoutGil())
       .def("make_folder", &Storage::make_folder, WithoutGil())
       .def("try_lock", &Storage::try_lock, WithoutGil())
+      .def("is_locked", &Storage::is_locked, WithoutGil())
       .def("canonical", &Storage::canonical, WithoutGil());
 }
 

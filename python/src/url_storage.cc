@@ -6,7 +6,6 @@
 
 #include "callbacks.h"
 #include "conversions.h"
-#include "storage/file_url_storage.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -155,6 +154,10 @@ class FsspecStorage : public Storage {
     });
   }
 
+  bool is_locked(const std::string& path) override {
+    return call_python([&] { return nb::cast<bool>(call("is_locked", path)); });
+  }
+
   std::string canonical(const std::string& path) override {
     return call_python([&] { return path_from_python(call("canonical", path)); });
   }
@@ -171,10 +174,6 @@ class FsspecStorage : public Storage {
 }  // namespace
 
 std::shared_ptr<Storage> resolve_with_fsspec(const std::string& url) {
-  // fsspec's driver for these neither syncs nor locks.
-  if (url.starts_with(kFileUrlStart)) {
-    return file_url_storage();
-  }
   return call_python([&] {
     const nb::object store_for = nb::module_::import_("tensorkeep._stores").attr("store_for");
     return std::make_shared<FsspecStorage>(store_for(path_to_python(url)));

@@ -20,6 +20,7 @@ class FileUrlStorage : public Storage {
     return local_->link(path_of(from), path_of(to));
   }
   std::unique_ptr<StorageLock> try_lock(const std::string& url) override { return local_->try_lock(path_of(url)); }
+  bool is_locked(const std::string& url) override { return local_->is_locked(path_of(url)); }
   std::string canonical(const std::string& url) override {
     return std::string(kFileUrlStart) + local_->canonical(path_of(url));
   }

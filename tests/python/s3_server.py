@@ -108,7 +108,7 @@ class S3Server:
             self._process = subprocess.Popen(
                 ["weed", "-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._folder,
-                env={"PATH": os.environ["PATH"], "HOME": str(self._folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                env={"PATH": os.environ["PATH"], "HOME": str(self._folder)},
                 stdout=log,
                 stderr=log,
             )

@@ -257,6 +257,7 @@ def paused_save(path, how, where, lease_seconds):
 
 def test_a_second_writer_is_refused_while_the_first_lives(folder):
     with paused_save(f"{folder}/model", "input", ".index", 6) as first:
+        assert _native.Storage.of(folder).is_locked(f"{folder}/model.tk-lock")
         with pytest.raises(tk.IoError, match="another save"):
             tk.save(f"{folder}/model", weights(2))
         assert (first.communicate("\n")[1], first.returncode) == ("", 0)
@@ -266,6 +267,8 @@ def test_a_second_writer_is_refused_while_the_first_lives(folder):
 def test_the_next_save_takes_over_from_a_dead_one_and_clears_its_upload(s3, folder):
     with paused_save(f"{folder}/model", "SIGKILL", ".data", 1):
         assert len(unfinished_uploads(s3, folder)) == 1
+    assert "model.tk-lock" in names_in(s3, folder)
+    assert not _native.Storage.of(folder).is_locked(f"{folder}/model.tk-lock")
     tk.save(f"{folder}/model", weights(2, 17))
     assert (len(names_in(s3, folder)), unfinished_uploads(s3, folder)) == (2, [])
 

@@ -152,7 +152,9 @@ def test_a_lock_has_one_holder_at_a_time_and_shows_while_held(storage, folder):
     assert storage.try_lock(f"{folder}/a.lock") is None
     assert storage.try_lock(f"{folder}/b.lock") is not None
     assert storage.names(folder) == ["a.lock"]
+    assert storage.is_locked(f"{folder}/a.lock")
     del lock
+    assert not storage.is_locked(f"{folder}/a.lock")
     assert storage.names(folder) == []
     assert storage.try_lock(f"{folder}/a.lock") is not None
 
