@@ -288,7 +288,7 @@ def managed(folder, resumes_from, saves, axis, asynchronous):
 def managed_failure(folder):
     group = world()
     state = shares(1, group.rank, group.size)
-    manager = tk.train.CheckpointManager(tk.train.Checkpoint(state=state), folder, group=group, asynchronous=True)
+    manager = tk.train.CheckpointManager(tk.train.Checkpoint(state=state), folder, 2, group=group, asynchronous=True)
     first = manager.save()
     manager.wait()
     with contextlib.ExitStack() as undo:

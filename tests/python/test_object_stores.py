@@ -312,6 +312,18 @@ def test_a_group_saves_to_s3_and_loads_from_it(folder):
     rank_scripts.assert_same(tk.load(f"{folder}/second"), rank_scripts.model(2))
 
 
+def test_a_saver_keeps_and_restores_checkpoints_in_a_folder_that_was_never_made(s3, folder):
+    tensors = weights(0)
+    saver = tk.train.Saver(tensors, max_to_keep=1)
+    for step in (1, 2):
+        tensors["w"][:] = step
+        saver.save(f"{folder}/model", global_step=step)
+    tensors["w"][:] = 0
+    saver.restore(tk.train.latest_checkpoint(folder))
+    assert tensors["w"].tolist() == [2]
+    assert {name.partition(".")[0] for name in names_in(s3, folder)} == {"checkpoint", "model-2"}
+
+
 def test_the_example_resumes_and_keeps_two_checkpoints(s3, folder, root):
     command = [sys.executable, root / "examples" / "object_store.py", folder]
     outputs = [subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2)]
@@ -346,7 +358,9 @@ def test_a_background_save_is_finished_at_exit_also_where_the_endpoint_has_a_nam
     """
     # Looking a name up needs a thread pool, which Python closes early in its exit.
     options = {"endpoint_url": s3.endpoint.replace("127.0.0.1", "localhost")}
-    options["config_kwargs"] = {"connector_args": {"use_dns_cache": False, "force_close": True}}
+    options["config_kwargs"] = {
+        "connector_args": {"use_dns_cache": False, "force_close": True, "keepalive_timeout": None}
+    }
     result = python(script, folder, env=os.environ | {"FSSPEC_S3": json.dumps(options)}, timeout=120)
     assert (result.stderr, result.returncode) == ("", 0)
     assert tk.load(folder)["w/.ATTRIBUTES/VARIABLE_VALUE"].all()
@@ -431,6 +445,7 @@ def web_server(handler, folder):
 @pytest.mark.parametrize("handler", [PlainHandler, RangeHandler])
 def test_a_web_server_is_read_from(handler, tmp_path):
     tensors = weights(1, 5)
+    (tmp_path / "my run").mkdir()
     tk.train.Saver(tensors, save_relative_paths=True).save(tmp_path / "my run" / "model")
     tk.save(tmp_path / "model.safetensors", tensors)
     with web_server(handler, tmp_path) as site:
