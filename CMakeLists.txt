@@ -52,13 +52,3 @@ if(TENSORKEEP_TESTS)
   add_subdirectory(bench)
   add_subdirectory(bench/probe)
 endif()
-
-# Temporary, with the placeholders: a weak definition would keep the real one's archive member out.
-get_property(targets DIRECTORY cli PROPERTY BUILDSYSTEM_TARGETS)
-foreach(folder python tests examples bench tests/mpi)
-  if((folder STREQUAL python AND TENSORKEEP_PYTHON) OR (NOT folder STREQUAL python AND TENSORKEEP_TESTS))
-    get_property(more DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
-    list(APPEND targets ${more})
-  endif()
-endforeach()
-set_property(TARGET ${targets} PROPERTY LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tensorkeep,tensorkeep_command")

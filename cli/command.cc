@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "cli/subcommands.h"
 #include "cli/terminal.h"
+#include "core/text.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::cli {
@@ -129,6 +130,14 @@ int parse_and_run(const std::vector<std::string>& arguments) {
     return kExitFine;
   } catch (const CLI::ParseError& error) {
     const std::string chosen = parser.get_subcommands().empty() ? "" : parser.get_subcommands()[0]->get_name() + " ";
+    if (chosen.empty() && !arguments[0].starts_with('-')) {
+      std::vector<std::string_view> names;
+      for (const CLI::App* known : parser.get_subcommands(nullptr)) {
+        names.push_back(known->get_name());
+      }
+      throw InvalidArgumentError("there is no subcommand " + quote(arguments[0]) + suggest_names(arguments[0], names) +
+                                 "\nSee 'tensorkeep --help'.");
+    }
     throw InvalidArgumentError(std::string(error.what()) + "\nSee 'tensorkeep " + chosen + "--help'.");
   }
   for (const auto& subcommand : subcommands) {

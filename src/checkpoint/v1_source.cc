@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "checkpoint/raw_reader.h"
 #include "checkpoint/segment_reader.h"
 #include "checkpoint/source.h"
 #include "checkpoint/v1_catalogue.h"
@@ -58,9 +59,16 @@ class V1Source : public Source {
 
   void read(std::span<const PieceRead> reads, const ReadOptions& options, Progress& progress) const override {
     std::map<std::pair<std::uint32_t, std::uint64_t>, std::vector<const PieceRead*>> by_block;
+    std::vector<PieceRead> plain;
     for (const PieceRead& read : reads) {
-      by_block[{read.piece->file, read.piece->offset}].push_back(&read);
+      if (const format::Piece* numbers = plain_numbers_of(read)) {
+        plain.emplace_back(read).piece = numbers;
+      } else {
+        by_block[{read.piece->file, read.piece->offset}].push_back(&read);
+      }
     }
+    numbers_.read(plain, options, progress);
+
     std::vector<std::span<const PieceRead* const>> tasks;
     tasks.reserve(by_block.size());
     for (const auto& [block, sharing] : by_block) {
@@ -83,6 +91,26 @@ class V1Source : public Source {
   /// Above this size a block is streamed instead of loaded. TensorFlow never makes one so large for several pieces.
   static constexpr std::uint64_t kStreamedBlockBytes = std::uint64_t{1} << 20U;
 
+  /// A large piece of floats is bare numbers within its block, and can be read as those of V2 are. Null for any other.
+  const format::Piece* plain_numbers_of(const PieceRead& read) const {
+    const format::Piece& piece = *read.piece;
+    const format::ValueField& field = *format::value_field(read.tensor->dtype);
+    if (piece.size <= kStreamedBlockBytes || field.coding != format::ValueField::Coding::kFixed) {
+      return nullptr;
+    }
+    const std::optional<format::Piece>& found = plain_pieces_.get(&piece, [&]() -> std::optional<format::Piece> {
+      try {
+        const std::optional<format::ByteRun> run =
+            format::find_v1_plain_numbers({piece.offset, piece.size}, listing_.key_of(*read.tensor, read.slice), field,
+                                          element_count(*read.shape), ranges_of(*files_.open(piece.file)));
+        return run ? std::optional(format::Piece{piece.file, run->offset, run->size, {run->crc}}) : std::nullopt;
+      } catch (const Error& error) {
+        files_.rethrow_about(piece.file, read.tensor->name, error);
+      }
+    });
+    return found ? &*found : nullptr;
+  }
+
   /// `block` is the piece's block if an earlier read has loaded it, and is set if this one does.
   void read_piece(const PieceRead& read, std::shared_ptr<const LoadedBlock>& block, int threads,
                   Progress& progress) const {
@@ -93,7 +121,7 @@ class V1Source : public Source {
     const std::shared_ptr<const ReadableFile> file = files_.open(piece.file);
     const format::RangeReader ranges = cancellable_ranges_of(*file, progress);
 
-    if (piece.size > kStreamedBlockBytes) {
+    if (piece.size > kStreamedBlockBytes && field.coding != format::ValueField::Coding::kFixed) {
       const auto scan = [&] { return format::scan_v1_block({piece.offset, piece.size}, key, field, count, ranges); };
       if (const auto& segments = scans_.get(&piece, scan)) {
         const auto decode = [&field](std::string_view, std::string_view values, std::int64_t size, void* out) {
@@ -129,6 +157,8 @@ class V1Source : public Source {
   std::vector<std::string> paths_;
   FileTable files_;
   V1Catalogue listing_;
+  RawReader numbers_{files_};
+  OnceMap<const format::Piece*, std::optional<format::Piece>> plain_pieces_;
   OnceMap<const format::Piece*, std::optional<std::vector<format::Segment>>> scans_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const LoadedBlock> last_block_;

@@ -8,9 +8,10 @@
 namespace tensorkeep {
 namespace {
 
+constexpr std::uint32_t kPolynomial = 0x82F63B78;
+
 /// Polynomials over GF(2), modulo CRC32C's, with the coefficient of x^0 in the top bit.
 constexpr std::uint32_t multiply_polynomials(std::uint32_t a, std::uint32_t b) {
-  constexpr std::uint32_t kPolynomial = 0x82F63B78;
   std::uint32_t product = 0;
   for (; a != 0; a <<= 1U) {
     product ^= (a >> 31U) * b;
@@ -48,6 +49,15 @@ std::uint32_t crc32c_combine(std::uint32_t first, std::uint32_t second, std::uin
     first = multiply_polynomials(first, kShiftByBytes[std::countr_zero(second_size)]);
   }
   return first ^ second;
+}
+
+std::uint32_t crc32c_between(std::uint32_t whole, std::uint32_t head, std::uint64_t size, std::string_view tail) {
+  // Appending the tail multiplied the CRC before it by x once for each bit, so divide as often.
+  std::uint32_t before_tail = whole ^ crc32c(tail);
+  for (std::size_t bit = 0; bit < 8 * tail.size(); ++bit) {
+    before_tail = (before_tail >> 31U) != 0 ? (before_tail ^ kPolynomial) << 1U | 1U : before_tail << 1U;
+  }
+  return crc32c_combine(head, before_tail, size);
 }
 
 }  // namespace tensorkeep

@@ -197,11 +197,6 @@ std::int64_t pass_values(ByteStream& stream, const ValueField& field) {
     return count;
   }
   std::string_view bytes = stream.peek(std::min(kSegmentBytes, stream.remaining() - kSingleEntryTail));
-  if (field.coding == ValueField::Coding::kFixed) {
-    const std::size_t count = bytes.size() / element_size(field.dtype);
-    stream.skip(count * element_size(field.dtype));
-    return static_cast<std::int64_t>(count);
-  }
   const auto ends_varint = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
   while (!bytes.empty() && !ends_varint(bytes.back())) {
     bytes.remove_suffix(1);
@@ -253,6 +248,21 @@ void decode_v1_values(const ValueField& field, std::string_view proto, std::int6
   ValueCollector values(field, count, out);
   for_each_field(proto, [&](protozero::pbf_reader& message) { values.add_field(message); });
   values.finish();
+}
+
+std::optional<ByteRun> find_v1_plain_numbers(BlockHandle block, std::string_view key, const ValueField& field,
+                                             std::int64_t count, const RangeReader& read) {
+  const std::string ending = read(block.offset + block.size - kSingleEntryTail, kSingleEntryTail + kBlockTrailerBytes);
+  const std::string_view trailer = std::string_view(ending).substr(kSingleEntryTail);
+  const std::uint64_t size = count * element_size(field.dtype);
+  ByteStream stream(read, block.offset, block.size);
+  if (!is_raw_block(trailer) || !seek_values(stream, key, field) || stream.remaining() != size + kSingleEntryTail) {
+    return std::nullopt;
+  }
+  // The block's CRC also covers the trailer's first byte. Damage around the numbers changes the CRC expected of them.
+  const std::uint32_t whole = unmask_crc(load_fixed<std::uint32_t>(trailer.data() + 1));
+  const std::string_view tail = std::string_view(ending).substr(0, kSingleEntryTail + 1);
+  return ByteRun{stream.position(), size, crc32c_between(whole, stream.cut().crc, size, tail)};
 }
 
 std::optional<std::vector<Segment>> scan_v1_block(BlockHandle block, std::string_view key, const ValueField& field,

@@ -46,8 +46,13 @@ std::string_view v1_piece_values(std::string_view entry);
 /// Decodes a TensorProto that must hold exactly `count` elements into the dense `out`.
 void decode_v1_values(const ValueField& field, std::string_view proto, std::int64_t count, void* out);
 
-/// Checks a block that holds just the piece `key` of `count` elements, and cuts it into segments. Returns nothing if
-/// the block is compressed or laid out otherwise than TensorFlow does it; it must then be read whole.
+/// For a block that holds just the piece `key` of `count` elements in Coding::kFixed: where their bare bytes lie, and
+/// the CRC that they have if the block is sound. Returns nothing if the block is compressed or laid out otherwise than
+/// TensorFlow does it; it must then be read whole.
+std::optional<ByteRun> find_v1_plain_numbers(BlockHandle block, std::string_view key, const ValueField& field,
+                                             std::int64_t count, const RangeReader& read);
+
+/// For such a block in another coding: checks it and cuts it into segments, or likewise returns nothing.
 std::optional<std::vector<Segment>> scan_v1_block(BlockHandle block, std::string_view key, const ValueField& field,
                                                   std::int64_t count, const RangeReader& read);
 

@@ -27,6 +27,10 @@ TEST(Crc32c, CombinesAtEverySplit) {
   }
 }
 
+TEST(Crc32c, OfAMiddlePartFollowsFromTheRest) {
+  EXPECT_EQ(crc32c_between(crc32c("123456789"), crc32c("12"), 4, "789"), crc32c("3456"));
+}
+
 TEST(Crc32c, TakesMoreThanTwoGibibytesAtOnce) {
   // Fresh pages read as zeros and take no memory.
   constexpr std::size_t kPart = std::size_t{1} << 20U;
