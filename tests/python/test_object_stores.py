@@ -204,7 +204,7 @@ def test_a_server_stopped_in_mid_save_leaves_the_old_checkpoint(s3, folder, requ
     try:
         with pytest.raises(tk.IoError, match=f"{folder}/model"):
             tk.save(f"{folder}/model", weights(2, 100))
-        with pytest.raises(tk.IoError, match="connect"):
+        with pytest.raises(tk.IoError, match="[Cc]onnect"):
             tk.train.CheckpointManager(tk.train.Checkpoint(), folder, max_to_keep=1).restore_or_initialize()
     finally:
         del requests.before
@@ -449,16 +449,25 @@ def test_a_web_server_is_read_from(handler, tmp_path):
     tk.train.Saver(tensors, save_relative_paths=True).save(tmp_path / "my run" / "model")
     tk.save(tmp_path / "model.safetensors", tensors)
     with web_server(handler, tmp_path) as site:
-        for path in ["my run", "my%20run/", "my run/model", "my run/model.index", "model.safetensors?signature=abc"]:
+        for path in ["my run", "my%20run/", "my run/model", "my run/model.index"]:
             assert_holds(f"{site}/{path}", tensors)
+        for path in ["my run/model", "model.safetensors"]:
+            assert_holds(f"{site}/{path}?token=abc", tensors)
         with tk.open(f"{site}/my run") as checkpoint:
             assert checkpoint.read("w", index=np.s_[1_000_000:1_000_001]).tolist() == [1_000_001]
         with pytest.raises(tk.NotFoundError):
             tk.open(f"{site}/absent")
         with pytest.raises(tk.UnsupportedError, match="only read from"):
             tk.save(f"{site}/model", tensors)
-    with pytest.raises(tk.IoError, match="connect"):
+    with pytest.raises(tk.IoError, match="[Cc]onnect"):
         tk.open(f"{site}/my run")
+
+
+def test_a_link_signed_by_s3_is_read_from_and_a_bad_signature_is_named(s3, folder):
+    link = s3.client().sign(tk.save(f"{folder}/model.safetensors", weights(1)))
+    assert_holds(link, weights(1))
+    with pytest.raises(tk.IoError, match="403"):
+        tk.load(link.replace("Signature=", "Signature=0"))
 
 
 def test_a_file_replaced_on_a_web_server_is_not_mixed_in(tmp_path):

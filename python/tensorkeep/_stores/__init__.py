@@ -33,7 +33,7 @@ def store_for(url: str) -> Store:
         raise NotImplementedError(f"{url}: fsspec knows no driver for {scheme}://") from None
     options = fsspec.config.apply_config(driver, driver._get_kwargs_from_urls(url))
     with explained(url, "use it", options):
-        return _store_type(driver)(driver, options)
+        return _store_type(driver)(driver, options, url)
 
 
 def _store_type(driver: type) -> type[Store]:

@@ -23,6 +23,10 @@ class HttpStore(Store):
 
     def canonical(self, url: str) -> str:
         path, mark, query = url.partition("?")
+        # The engine names a checkpoint's files by adding to the URL that it was given, and so to the end of its query.
+        given_query = self._given_url.partition("?")[2]
+        if "=" in given_query and query.startswith(given_query):
+            path, query = path + query.removeprefix(given_query), given_query
         return super().canonical(path) + mark + query
 
     def find_object(self, url: str) -> Status:
@@ -91,7 +95,9 @@ class HttpStore(Store):
             return response
         response.release()
         # A public bucket that may not be listed answers 403 for every name that it lacks.
-        if response.status in (404, 410) or (response.status == 403 and "=" not in url.partition("?")[2]):
+        # So does any bucket for the names beside the one that a link was signed for.
+        is_signed_link = "=" in url.partition("?")[2] and url == self.canonical(self._given_url)
+        if response.status in (404, 410) or (response.status == 403 and not is_signed_link):
             raise FileNotFoundError(f"the server answered {response.status} {response.reason}")
         failure = PermissionError if response.status in (401, 403) else OSError
         raise failure(f"the server answered {response.status} {response.reason}")

@@ -39,8 +39,9 @@ def replaced_error() -> FileNotFoundError:
 class Store:
     """What `bind_storage.cc` calls, from any thread. Subclasses replace the methods named after objects."""
 
-    def __init__(self, driver: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, driver: Any, options: Mapping[str, Any], given_url: str) -> None:
         self._driver = driver
+        self._given_url = given_url
         # Other drivers pass what they do not know on to their client library. Their caches are cleared instead.
         self._options = {**options, "use_listings_cache": False} if driver.async_impl else dict(options)
         # By process, since a driver's connections and event loop do not survive `fork`. The parent's stays referenced:
