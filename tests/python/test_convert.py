@@ -452,3 +452,12 @@ def test_a_tensor_larger_than_the_memory_limit_is_streamed(command, tmp_path):
             assert path.name.startswith(name)
             assert "tmp" not in path.name
             path.unlink()
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors", "m.safetensors.index.json"])
+def test_either_end_may_be_in_an_object_store(tmp_path, name):
+    source = tk.save(tmp_path / "source", {"a": numbers(2, 3), "b": numbers(4)})
+    url = f"memory://{tmp_path.name}/{name}"
+    tk.convert(source, url)
+    tk.convert(source, url, transpose="a", force=True)
+    assert_same(dict(np.load(tk.convert(url, tmp_path / "m.npz").path)), {"a": numbers(2, 3).T, "b": numbers(4)})
