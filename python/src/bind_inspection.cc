@@ -7,7 +7,6 @@
 #include "tensorkeep/arithmetic.h"
 #include "tensorkeep/listing.h"
 #include "tensorkeep/repair.h"
-#include "tensorkeep/restore_ops.h"
 
 /// Results go to Python as tuples, in the order of the fields of the classes in _inspection.py.
 namespace tensorkeep::python {
@@ -156,11 +155,6 @@ void bind_inspection(nb::module_& module) {
   module.def("average", call_average, arg("sources"), arg("destination"), arg("last"), arg("include"), arg("exclude"),
              arg("force"), arg("durable"), arg("threads").none());
 
-  constexpr std::size_t kCheckpointsKeptOpen = 4;
-  module.def("open_cached", [cache = train::ReaderCache(kCheckpointsKeptOpen, {.io = io_options()})](nb::handle path) {
-    const std::string typed = path_from_python(path);
-    return without_gil([&] { return cache.open(typed); });
-  });
   module.def("describe_dtype", [](std::string_view name) {
     const std::optional<DType> dtype = dtype_from_name(name);
     return dtype ? nb::make_tuple(static_cast<int>(*dtype), dtype_to_python(*dtype))

@@ -13,6 +13,7 @@ from tensorkeep._types import StrPath
 
 __all__ = ["NewCheckpointReader", "list_variables", "load_checkpoint", "load_variable"]
 
+_KEPT_OPEN = _native.ReaderCache(4)
 _ENUM_NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
 
 
@@ -103,7 +104,7 @@ class CheckpointReader:
 
 def _open(path: StrPath, *, cached: bool) -> CheckpointReader:
     try:
-        return CheckpointReader(_native.open_cached(path) if cached else _native.Reader(path, None, True))
+        return CheckpointReader(_KEPT_OPEN.open(path) if cached else _native.Reader(path, None, True))
     except NotFoundError as error:
         raise _NoCheckpointError(*error.args) from None
 
