@@ -10,7 +10,7 @@ INPUTS = 3
 
 
 def snapshots(setting: Setting, count: int) -> list[dict[str, np.ndarray]]:
-    """A third of bert, as at `count` steps of training: every value differs."""
+    """The weights of bert, as at `count` steps of training: every value differs."""
     random = np.random.default_rng(0)
     shapes = list(workloads.bert_shapes(setting.scale).items())[::3]
     return [{name: random.random(shape, np.float32) for name, shape in shapes} for _ in range(count)]

@@ -166,7 +166,8 @@ std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::st
 
 std::string diagnose_file(Storage& storage, const std::string& path) {
   const std::optional<ForeignFile> found = identify_foreign_file(storage, path);
-  return found ? fmt::format("it is {}; {}", found->what, found->next_step) : "";
+  return found ? fmt::format("it is {}; {}", found->what, found->next_step)
+               : std::string(parse_data_path(path) ? kVerifyHint : "");
 }
 
 FileContents sniff_file(Storage& storage, const std::string& path) {

@@ -2,8 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
-#include "tensorkeep/options.h"
 #include "tensorkeep/storage.h"
 
 /// Telling what a file is from its contents, whatever it is called.
@@ -23,7 +23,11 @@ struct ForeignFile {
 /// evidence only about a file that has already failed to read.
 std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::string& path);
 
-/// identify_foreign_file as a clause for an error: "it is a Git LFS pointer; run `git lfs pull`", or "".
+/// One failed read of a data file does not show the cause; that takes reading all of it.
+constexpr std::string_view kVerifyHint = "`tensorkeep verify` tells a cut download from damage and from mixed-up saves";
+
+/// identify_foreign_file as a clause for an error: "it is a Git LFS pointer; run `git lfs pull`". Otherwise kVerifyHint
+/// for a V2 data file, and "" for any other.
 std::string diagnose_file(Storage& storage, const std::string& path);
 
 enum class FileContents { kOther, kV1Table, kSafetensors, kStateFile };

@@ -141,8 +141,11 @@ class Locator {
     return std::nullopt;
   }
 
-  /// A file that is a checkpoint by itself. What is not recognised passes for V1, whose reader then says what it is.
+  /// A file that stands for a checkpoint. What is not recognised passes for V1, whose reader then says what it is.
   Location whole_file(const std::string& path) {
+    if (path.ends_with(kIndexSuffix)) {
+      return {Format::kV2, path.substr(0, path.size() - kIndexSuffix.size())};
+    }
     if (path.ends_with(".safetensors") || is_safetensors_index_path(path) ||
         sniff_file(storage_, path) == FileContents::kSafetensors) {
       return {Format::kSafetensors, path};
@@ -151,9 +154,6 @@ class Locator {
   }
 
   Location from_file(const std::string& path) {
-    if (path.ends_with(kIndexSuffix)) {
-      return {Format::kV2, path.substr(0, path.size() - kIndexSuffix.size())};
-    }
     if (const std::optional<ShardName> data = parse_data_path(path)) {
       return or_throw(find_bundle(data->prefix), [&] { return explain_missing_index(data->prefix); });
     }
@@ -236,7 +236,7 @@ class Locator {
                                       candidate_lines(all)));
     }
     if (all.size() == 1) {
-      return find_saved_at(all[0]);
+      return or_throw(find_saved_at(all[0]), [&] { return explain_missing_checkpoint(storage_, all[0]); });
     }
     if (is_file(storage_, join_path(folder, kSavedModelFiles[0]))) {
       return from_saved_model(folder);

@@ -153,7 +153,12 @@ Verification Examination::check() {
     check_checksums();
     report_.tensors = reader_->tensors().size();
   }
+  std::optional<std::string> stranger;
   for (auto& [shard, evidence] : files_) {
+    if (!evidence.size) {
+      stranger = stranger ? *stranger : data_file_of_another_count(*storage_, evidence.path);
+      evidence.stranger = *stranger;
+    }
     std::ranges::move(judge_data_file(*storage_, report_.format, std::move(evidence)),
                       std::back_inserter(report_.problems));
   }

@@ -18,16 +18,12 @@ namespace {
 constexpr const char* kCopyAgain = "copy or download it again, or keep what is intact with `tensorkeep salvage`";
 constexpr const char* kMatchTheFiles = "get the index and all data files again, from one and the same save";
 
-Problem judge_missing_file(Storage& storage, const std::string& path) {
-  const std::optional<ShardName> wanted = parse_data_path(path);
-  for (const std::string& neighbour : wanted ? paths_in_folder(storage, folder_of(path)) : std::vector<std::string>()) {
-    const std::optional<ShardName> found = parse_data_path(neighbour);
-    if (found && found->prefix == wanted->prefix && found->count != wanted->count) {
-      return {Problem::Kind::kMixedSaves, path,
-              fmt::format("it is missing, but {} is there: the index and the data are probably from different saves",
-                          base_name(neighbour)),
-              kMatchTheFiles};
-    }
+Problem judge_missing_file(const std::string& path, const std::string& stranger) {
+  if (!stranger.empty()) {
+    return {Problem::Kind::kMixedSaves, path,
+            fmt::format("it is missing, but {} is there: the index and the data are probably from different saves",
+                        base_name(stranger)),
+            kMatchTheFiles};
   }
   return {Problem::Kind::kMissingFile, path, "it is missing: the checkpoint was probably copied only in part",
           "copy this shard too, or keep what is intact with `tensorkeep salvage`"};
@@ -93,7 +89,19 @@ Problem judge_failed_pieces(Storage& storage, Format format, const FileEvidence&
 std::string cause_without_path(const Error& error, const std::string& path) {
   const std::string named = Error(path + ": ").what();
   const std::string_view message = error.what();
-  return std::string(message.substr(message.starts_with(named) ? named.size() : 0));
+  const std::string_view cause = message.substr(message.starts_with(named) ? named.size() : 0);
+  return std::string(cause.substr(0, cause.rfind(fmt::format("; {}", kVerifyHint))));
+}
+
+std::string data_file_of_another_count(Storage& storage, const std::string& path) {
+  const std::optional<ShardName> wanted = parse_data_path(base_name(path));
+  for (const std::string& neighbour : wanted ? paths_in_folder(storage, folder_of(path)) : std::vector<std::string>()) {
+    const std::optional<ShardName> found = parse_data_path(base_name(neighbour));
+    if (found && found->prefix == wanted->prefix && found->count != wanted->count) {
+      return neighbour;
+    }
+  }
+  return "";
 }
 
 std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& path) {
@@ -107,7 +115,7 @@ std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& p
 
 Problem judge_unopened_file(Storage& storage, const std::string& path, Format format, const Error& error) {
   if (dynamic_cast<const NotFoundError*>(&error) != nullptr && !is_file(storage, path)) {
-    return judge_missing_file(storage, path);
+    return judge_missing_file(path, "");
   }
   if (std::optional<Problem> foreign = judge_foreign_file(storage, path)) {
     return std::move(*foreign);
@@ -136,7 +144,7 @@ std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEviden
     return problems;
   }
   if (!evidence.size) {
-    return blame_for_all(judge_missing_file(storage, evidence.path));
+    return blame_for_all(judge_missing_file(evidence.path, evidence.stranger));
   }
   if (std::optional<Problem> foreign =
           *evidence.size == 0 ? std::nullopt : judge_foreign_file(storage, evidence.path)) {

@@ -17,6 +17,8 @@ struct FileEvidence {
   std::string path;
   /// Nothing if it is missing.
   std::optional<std::uint64_t> size{};
+  /// If it is missing, data_file_of_another_count.
+  std::string stranger{};
   /// Where its last piece ends.
   std::uint64_t needed = 0;
   /// The tensors with a piece that the file is too short for.
@@ -36,10 +38,13 @@ std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEviden
 /// For a V2 index, a V1 file or a safetensors file or index that could not be opened because of `error`.
 Problem judge_unopened_file(Storage& storage, const std::string& path, Format format, const Error& error);
 
+/// A neighbour of the V2 data file `path` that has its prefix but not its shard count, or "".
+std::string data_file_of_another_count(Storage& storage, const std::string& path);
+
 /// If the file is plainly something else.
 std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& path);
 
-/// The message of `error`, less any `path` that it starts with.
+/// The message of `error`, less any `path` that it starts with and any advice to run verify.
 std::string cause_without_path(const Error& error, const std::string& path);
 
 }  // namespace tensorkeep

@@ -73,9 +73,7 @@ class SaveRemains {
     std::vector<std::string> locks;
     std::ranges::copy_if(paths, std::back_inserter(locks),
                          [](const auto& path) { return path.ends_with(kLockSuffix); });
-    // A lock on an object store is a lease, and only taking it shows whether it has run out.
-    const bool must_try = options_.apply && !storage_.traits().is_file_system;
-    if (!must_try && std::ranges::any_of(locks, [&](const std::string& lock) { return storage_.is_locked(lock); })) {
+    if (std::ranges::any_of(locks, [&](const std::string& lock) { return storage_.is_locked(lock); })) {
       keep_running();
       return;
     }
@@ -281,12 +279,16 @@ class SaveRemains {
 
 Leftovers clear_leftovers(Storage& storage, const std::string& folder, const TidyOptions& options) {
   std::map<std::string, std::vector<std::string>> saves;
-  for (std::string& path : paths_in_folder(storage, folder)) {
-    saves[save_behind(path)].push_back(std::move(path));
+  std::vector<std::string> paths = paths_in_folder(storage, folder);
+  // Locks come last: `P_temp.tk-lock` guards the parts of P, unless a checkpoint is itself called P_temp.
+  std::ranges::stable_partition(paths, [](const std::string& path) { return !path.ends_with(kLockSuffix); });
+  for (std::string& path : paths) {
+    const std::string locked = path.ends_with(kLockSuffix) ? path.substr(0, path.size() - kLockSuffix.size()) : "";
+    saves[saves.contains(locked) ? locked : save_behind(path)].push_back(std::move(path));
   }
   Leftovers found;
-  for (const auto& [save, paths] : saves) {
-    SaveRemains(storage, save, options, found).clear(paths);
+  for (const auto& [save, own] : saves) {
+    SaveRemains(storage, save, options, found).clear(own);
   }
   return found;
 }

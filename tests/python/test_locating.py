@@ -93,7 +93,7 @@ def test_a_name_that_exists_as_typed_is_taken_literally(tmp_path):
         b'model_checkpoint_path: "C:\\\\Users\\\\me\\\\run\\\\model.ckpt-9"\r\n',
         b'model_checkpoint_path: ".\\\\run\\\\model.ckpt-9"\r\n',
         b'\xef\xbb\xbfmodel_checkpoint_path: "model.ckpt-9"\r\nall_model_checkpoint_paths: "model.ckpt-9"\r\n',
-        b'model_checkpoint_path: "model.ckpt-9.index"\n',
+        pytest.param(b'model_checkpoint_path: "model.ckpt-9.index"\n', marks=pytest.mark.filterwarnings("ignore")),
     ],
 )
 def test_a_folder_from_elsewhere_opens(run, state):
@@ -167,8 +167,9 @@ def test_what_is_missing_is_named(run, removed, typed, said):
 
 def test_a_dangling_link_a_tilde_and_a_bare_saved_model_are_explained(tmp_path):
     (tmp_path / "model.index").symlink_to("gone")
-    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01")
-    for typed, said in [(tmp_path / "model", "link to a file that is gone"), ("~/run", "shell"), (tmp_path, "frozen")]:
+    (tmp_path / "export").mkdir()
+    (tmp_path / "export" / "saved_model.pb").write_bytes(b"\x08\x01")
+    for typed, said in [(tmp_path, "link to a file that is gone"), ("~/run", "shell"), (tmp_path / "export", "frozen")]:
         with pytest.raises(tk.NotFoundError, match=said):
             tk.open(typed)
 

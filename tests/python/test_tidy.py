@@ -58,13 +58,14 @@ def test_leftovers_are_shown_and_then_removed(command, run):
     clean = snapshot(run)
     plant(run, [*TENSORFLOW_LEFTOVERS, f"ckpt-15.index.tk-tmp-{HEX}"], old=True)
     plant(run, ["ckpt-16.tk-lock", "ckpt-16.data-00000-of-00001", "v1.tk-lock", "v1-00000-of-00002"], old=False)
+    plant(run, ["download_temp.tk-lock", "download_temp.data-00000-of-00001"], old=False)
     littered = snapshot(run)
     shown = command("tidy", run)
     assert (shown.returncode, snapshot(run)) == (0, littered)
     removed = {line.split()[1] for line in shown.stdout.splitlines() if line.startswith("remove")}
     assert removed == {str(run / name) for name in littered.keys() - clean.keys()}
     assert "unfinished download" in shown.stdout
-    assert "Made 13 changes" in command("tidy", run, "--apply").stdout
+    assert "Made 15 changes" in command("tidy", run, "--apply").stdout
     assert snapshot(run) == clean
     assert command("tidy", run).stdout.endswith("Nothing to tidy.\n")
 

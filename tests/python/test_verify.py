@@ -84,6 +84,8 @@ def test_a_download_that_reserved_its_space_is_recognised(model):
 def test_data_of_another_save_is_recognised(model, tmp_path, other):
     shutil.copy(f"{tk.save(tmp_path / 'other', other)}.data-00000-of-00001", f"{model}.data-00000-of-00001")
     assert findings(model) == [("mixed-saves", "m.data-00000-of-00001", "abcdef")]
+    with pytest.raises(tk.CorruptError, match="tensorkeep verify"):
+        tk.load(model)
 
 
 def test_an_index_of_another_shard_count_is_recognised(model, tmp_path):

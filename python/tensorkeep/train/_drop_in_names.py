@@ -36,7 +36,9 @@ class DType:
     @property
     def as_numpy_dtype(self) -> Any:
         """The NumPy type; for a quantized type, as in TensorFlow, a record with one field."""
-        return np.dtype([(self.name, self._numpy.type)]) if self.is_quantized else self._numpy.type
+        if self.is_quantized:
+            return np.dtype([(self.name, self._numpy.type)])
+        return object if self._numpy.hasobject else self._numpy.type
 
     @property
     def base_dtype(self) -> DType:
