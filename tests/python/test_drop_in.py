@@ -29,8 +29,10 @@ def test_results_are_tensorflows(tf, fixtures, case):
     assert tk.train.list_variables(path) == tf.train.list_variables(path)
     ours, theirs = tk.train.NewCheckpointReader(path), tf.train.load_checkpoint(path)
     assert ours.get_variable_to_shape_map() == theirs.get_variable_to_shape_map()
-    # TensorFlow also prints the binary keys of slices, which name no tensor.
-    assert ours.debug_string().splitlines() == [line for line in theirs.debug_string().splitlines() if line[0] != 0]
+    # For a sliced tensor TensorFlow prints the binary keys of the slices instead, which name nothing.
+    lines = ours.debug_string().splitlines()
+    assert set(lines) >= {line for line in theirs.debug_string().splitlines() if line[0] != 0}
+    assert len(lines) == len(theirs.get_variable_to_shape_map())
     for name, their_dtype in theirs.get_variable_to_dtype_map().items():
         dtype = ours.get_variable_to_dtype_map()[name]
         for attribute in DTYPE_ATTRIBUTES.split():

@@ -91,8 +91,6 @@ class CheckpointReader:
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """A writable array, or for a scalar a NumPy scalar or `bytes`. Checksums are verified."""
         array: Any = self._native.read_box(_as_text(tensor_str), None, None)
-        if array.dtype.metadata:
-            array = array.view(_dtype_named(self._native.describe(_as_text(tensor_str))[0]).as_numpy_dtype)
         return array[()] if array.ndim == 0 else array
 
     def debug_string(self) -> bytes:
