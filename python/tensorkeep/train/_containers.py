@@ -105,7 +105,7 @@ class _WatchedDict(Watched, MutableMapping[Any, Any]):
         del self._container[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._container)
+        yield from self._container
 
     def __contains__(self, key: object) -> bool:
         return key in self._container

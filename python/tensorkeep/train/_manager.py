@@ -164,7 +164,7 @@ class CheckpointManager:
         """
         self._checkpoint.save_counter  # noqa: B018
         self._options.save.for_now()
-        path: str | None = self._core.save(
+        path = self._core.save(
             lambda: Walker(*self._checkpoint._tensorkeep_roots()),
             self._options,
             None if checkpoint_number is None else operator.index(checkpoint_number),
@@ -172,7 +172,7 @@ class CheckpointManager:
             None if metric is None else float(metric),
             bool(pin),
         )
-        return path
+        return None if path is None else str(path)
 
     def restore_or_initialize(self) -> str | None:
         """Restores the newest whole checkpoint and returns its prefix. If there is none it calls `init_fn`.
@@ -181,14 +181,14 @@ class CheckpointManager:
         disk. If there are some but none is whole, this raises CorruptError, or NotFoundError if all are gone.
         """
         self._checkpoint.save_counter  # noqa: B018
-        resumed: tuple[str, Restore, _native.Restoration] | None = self._core.restore_or_initialize(
+        resumed: Any = self._core.restore_or_initialize(
             lambda: Restore(*self._checkpoint._tensorkeep_roots()), self._options
         )
         if resumed is None:
             return None
         path, restore, native = resumed
         self._status = restore.begin(native)
-        return path
+        return str(path)
 
     def wait(self) -> None:
         """Waits for a background save, and raises if it failed."""

@@ -30,7 +30,7 @@ def _original(value: Any) -> Any:
 
 def _warn_of_unused(native: _native.Restoration) -> None:
     if (message := native.parting_warning()) is not None:
-        warn(message)
+        warn(str(message))
 
 
 class Restore(Walker):
@@ -56,7 +56,7 @@ class Restore(Walker):
         if purpose == RESTORE and children:
             self._note_homes(self.objects[handle], children)
         if purpose == RESTORE and _filled_by and self._is_overtaken(self.objects[handle]):
-            values = [Value(*value[:3], fit=SETTLED) for value in values]
+            values = [Value(attribute, suffix, name, fit=SETTLED) for attribute, suffix, name, *_ in values]
         return children, values, slots
 
     def state_of(self, owner: Any, purpose: int) -> State | None:

@@ -136,7 +136,7 @@ class State:
         self.values: list[Value] = []
         if purpose == RESTORE:
             self._expect_layout(stored, rest)
-        elif rest or not self._is_module:
+        elif not self._is_module or rest:
             self.values.append(Value(LAYOUT, "", "", None if purpose == LIST else self._layout.to_json()))
         self._tensors = [self._tensor_for(one, live.get(one.path)) for one in self._layout.tensors]
 

@@ -258,8 +258,7 @@ def _describe_by_protocol(walker: Walker, value: Any, purpose: int) -> Descripti
     return ((), (), ()) if state is None else (walker.edges(state.children.items()), state.values, ())
 
 
-@functools.lru_cache(maxsize=4096)
-def _describer_of_type(kind: type) -> Describer | None:
+def _choose_describer(kind: type) -> Describer | None:
     """None if only an instance can tell. The first base that fits decides."""
     torch = sys.modules.get("torch")
     is_torch_module = torch is not None and issubclass(kind, torch.nn.Module)
@@ -283,3 +282,6 @@ def _describer_of_type(kind: type) -> Describer | None:
         (dict, _describe_dict),
     )
     return next((describer for base, describer in describers if issubclass(kind, base)), None)
+
+
+_describer_of_type: Callable[[type], Describer | None] = functools.lru_cache(maxsize=4096)(_choose_describer)
