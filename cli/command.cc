@@ -64,7 +64,7 @@ class ParserArguments : public Arguments {
         help);
     describe(option, name, value)->take_all();
     if (!name.starts_with('-')) {
-      option->expected(1, CLI::detail::expected_max_vector_size);
+      option->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args();
     }
   }
 
