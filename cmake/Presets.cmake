@@ -10,5 +10,5 @@ foreach(preset_file IN LISTS preset_files)
   string(APPEND preset_entries "{\"${preset_name}\", R\"rules(${preset_text})rules\"},\n")
 endforeach()
 
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/presets.inc CONTENT "@preset_entries@" @ONLY)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/tools/presets.inc CONTENT "@preset_entries@" @ONLY)
 target_include_directories(tensorkeep PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -3,7 +3,7 @@
 NB_MODULE(_native, module) {
   namespace python = tensorkeep::python;
   module.doc() = "The C++ engine. Nothing here is public: use the names in tensorkeep and tensorkeep.train.";
-  module.attr("__version__") = TENSORKEEP_VERSION;
+  module.attr("VERSION") = TENSORKEEP_VERSION;
   // An object that is still alive at exit is no leak worth a message.
   nanobind::set_leak_warnings(false);
   python::bind_errors(module);

@@ -4,7 +4,9 @@
 CheckpointManager.
 """
 
-from tensorkeep._native import __version__ as __version__
+from tensorkeep import _native
+
+__version__: str = _native.VERSION
 
 # The command imports this package too, and must start without NumPy or `typing`, so the names load on first use.
 TYPE_CHECKING = False

@@ -74,7 +74,10 @@ def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None 
     just its own part, however the tensor was split when it was saved. Every name, dtype and shape is checked before
     anything is filled; if a checksum or storage fails after that, the contents of the arrays are unspecified.
     """
-    targets = [(name, *part) for name, value in tensors.items() for part in _parts_of(value) or [(value, None, None)]]
+    targets: list[tuple[Any, ...]] = []
+    for name, value in tensors.items():
+        parts = _parts_of(value)
+        targets += [(name, value, None, None)] if parts is None else [(name, *part) for part in parts]
     _native.Reader(path, threads, True).fill(targets)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError, MismatchError
@@ -78,7 +78,7 @@ class Reader(Mapping[str, Array]):
         shape = self.info(name).shape
         box = self._box_of(name, index, shape)
         if out is None:
-            return box.pick(native.read_box(name, box.offset, box.shape))
+            return box.pick(cast(Array, native.read_box(name, box.offset, box.shape)))
         if tuple(out.shape) != box.result_shape:
             raise MismatchError(
                 f"{self._path}: tensor {name!r}: the part has the shape {box.result_shape}, "

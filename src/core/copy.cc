@@ -113,19 +113,65 @@ void copy_plane(const char* from, char* to, CopyAxis rows, CopyAxis columns) {
   }
 }
 
+/// For four-byte numbers that lie side by side down the rows of the source and along the rows of the target. Squares of
+/// four by four are turned in vector registers, of a width that every x86-64 and Arm processor has.
+void transpose_words(const char* from, char* to, CopyAxis rows, CopyAxis columns) {
+  using Quad = std::uint32_t __attribute__((vector_size(16)));
+  constexpr std::int64_t kSide = 4;
+  constexpr std::int64_t kTile = 64;
+  const auto turn_square = [&](std::int64_t row, std::int64_t column) {
+    const auto load = [&](std::int64_t step) {
+      Quad quad;
+      std::memcpy(&quad, from + row * rows.from + (column + step) * columns.from, sizeof quad);
+      return quad;
+    };
+    const auto store = [&](std::int64_t step, Quad quad) {
+      std::memcpy(to + (row + step) * rows.to + column * columns.to, &quad, sizeof quad);
+    };
+    const Quad low_01 = __builtin_shufflevector(load(0), load(1), 0, 4, 1, 5);
+    const Quad high_01 = __builtin_shufflevector(load(0), load(1), 2, 6, 3, 7);
+    const Quad low_23 = __builtin_shufflevector(load(2), load(3), 0, 4, 1, 5);
+    const Quad high_23 = __builtin_shufflevector(load(2), load(3), 2, 6, 3, 7);
+    store(0, __builtin_shufflevector(low_01, low_23, 0, 1, 4, 5));
+    store(1, __builtin_shufflevector(low_01, low_23, 2, 3, 6, 7));
+    store(2, __builtin_shufflevector(high_01, high_23, 0, 1, 4, 5));
+    store(3, __builtin_shufflevector(high_01, high_23, 2, 3, 6, 7));
+  };
+  const std::int64_t square_rows = rows.count - rows.count % kSide;
+  const std::int64_t square_columns = columns.count - columns.count % kSide;
+  for (std::int64_t first_row = 0; first_row < square_rows; first_row += kTile) {
+    for (std::int64_t first_column = 0; first_column < square_columns; first_column += kTile) {
+      for (std::int64_t row = first_row; row < std::min(first_row + kTile, square_rows); row += kSide) {
+        for (std::int64_t column = first_column; column < std::min(first_column + kTile, square_columns);
+             column += kSide) {
+          turn_square(row, column);
+        }
+      }
+    }
+  }
+  copy_plane<copy_number<4>>(from + square_columns * columns.from, to + square_columns * columns.to,
+                             {square_rows, rows.from, rows.to},
+                             {columns.count - square_columns, columns.from, columns.to});
+  copy_plane<copy_number<4>>(from + square_rows * rows.from, to + square_rows * rows.to,
+                             {rows.count - square_rows, rows.from, rows.to}, columns);
+}
+
 void copy_dense_rows(const char* from, char* to, CopyAxis rows, CopyAxis columns) {
   for (std::int64_t row = 0; row < rows.count; ++row) {
     std::memcpy(to + row * rows.to, from + row * rows.from, columns.count * columns.to);
   }
 }
 
-PlaneCopier choose_copier(DType dtype, bool swap, CopyAxis columns) {
+PlaneCopier choose_copier(DType dtype, bool swap, CopyAxis rows, CopyAxis columns) {
   const auto size = static_cast<std::int64_t>(element_size(dtype));
   if (holds_strings(dtype)) {
     return copy_plane<copy_string>;
   }
   if (!swap && columns.from == size && columns.to == size) {
     return copy_dense_rows;
+  }
+  if (!swap && size == 4 && rows.from == size && columns.to == size) {
+    return transpose_words;
   }
   if (swap && dtype == DType::kComplex64) {
     return copy_plane<copy_swapped_number<std::uint32_t, 2>>;
@@ -217,14 +263,14 @@ void copy_elements(const TensorView& from, const MutableTensorView& to) {
   }
   const std::vector<CopyAxis> loops = plan_loops(from, to);
   run_loops(loops, static_cast<const char*>(from.data), static_cast<char*>(to.data),
-            choose_copier(from.dtype, from.byte_swapped, loops.back()));
+            choose_copier(from.dtype, from.byte_swapped, loops[loops.size() - 2], loops.back()));
 }
 
 void swap_bytes(DType dtype, void* elements, std::size_t count) {
   const auto size = static_cast<std::int64_t>(element_size(dtype));
   const CopyAxis run{static_cast<std::int64_t>(count), size, size};
   if (size > 1) {
-    choose_copier(dtype, true, run)(static_cast<char*>(elements), static_cast<char*>(elements), {1, size, 0}, run);
+    choose_copier(dtype, true, {}, run)(static_cast<char*>(elements), static_cast<char*>(elements), {1, size, 0}, run);
   }
 }
 

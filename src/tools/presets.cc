@@ -15,7 +15,7 @@ struct Preset {
 
 // cmake/Presets.cmake makes the entries from the files in presets/.
 constexpr std::array kPresets = std::to_array<Preset>({
-#include "presets.inc"
+#include "tools/presets.inc"
 });
 
 }  // namespace

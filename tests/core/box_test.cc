@@ -101,6 +101,19 @@ RC_GTEST_PROP(Copy, AnyOrderOfAxesAndAnyDirectionCopiesLogicalValues, ()) {
             Tensor::copy_of({dtype, {}, static_cast<const char*>(copy.data()) + position * element_size(dtype)}));
 }
 
+RC_GTEST_PROP(Copy, ATransposeMovesEveryElement, ()) {
+  const std::int64_t height = any_between(1, 140);
+  const std::int64_t width = any_between(1, 140);
+  const Tensor source = random_tensor(DType::kInt32, {height, width});
+  const Tensor turned = Tensor::copy_of({DType::kInt32, {width, height}, source.data(), {4, 4 * width}});
+  std::vector<std::int32_t> expected(height * width);
+  const std::span<const std::int32_t> values = source.values<std::int32_t>();
+  for (std::int64_t position = 0; position < height * width; ++position) {
+    expected[position % width * height + position / width] = values[position];
+  }
+  RC_ASSERT(turned == tensor_of(expected, {width, height}));
+}
+
 TEST(Copy, EachHalfOfAComplexNumberIsSwappedOnItsOwn) {
   const std::vector<std::uint8_t> big_endian = {0x3f, 0x80, 0, 0, 0x40, 0, 0, 0};
   const Tensor copy = Tensor::copy_of({DType::kComplex64, {}, big_endian.data(), {}, true});
