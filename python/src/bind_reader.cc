@@ -102,7 +102,7 @@ void bind_reader(nb::module_& module) {
              const ReadOptions options{io_options(threads), verify_partial_reads};
              return without_gil([&] { return Reader::open(typed, options); });
            }),
-           nb::arg("path"), nb::arg("threads").none(), nb::arg("verify_partial_reads"))
+           nb::arg("path").none(), nb::arg("threads").none(), nb::arg("verify_partial_reads"))
       .def_prop_ro("path", [](const Reader& reader) { return path_to_python(reader.path()); })
       .def_prop_ro("format", [](const Reader& reader) { return format_name(reader.format()); })
       .def("__len__", [](const Reader& reader) { return reader.tensors().size(); })

@@ -42,15 +42,16 @@ nb::str save_tensors(nb::handle path, const nb::dict& tensors, const nb::callabl
                      std::shared_ptr<Collective> group, std::optional<int> threads) {
   const std::string target = path_from_python(path);
   const bool together = group != nullptr;
-  Writer writer(target,
-                {.io = io_options(threads),
-                 .format = destination_format(target, format ? std::optional(parse_format(*format)) : std::nullopt),
-                 .shards = shards,
-                 .max_shard_bytes = max_shard_bytes,
-                 .durable = durable,
-                 .group = std::move(group)});
+  const Format chosen = destination_format(target, format ? std::optional(parse_format(*format)) : std::nullopt);
+  Writer writer(target, {.io = io_options(threads),
+                         .format = chosen,
+                         .shards = shards,
+                         .max_shard_bytes = max_shard_bytes,
+                         .durable = durable,
+                         .group = std::move(group)});
   std::vector<InputArray> arrays;
   try {
+    without_gil([&] { check_destination(target, chosen, {}, /*force=*/true, io_options()); });
     add_python_tensors(writer, target, tensors, parts_of, arrays);
   } catch (const std::exception&) {
     if (!together) {

@@ -32,7 +32,11 @@ nb::str name_to_python(std::string_view name) {
 std::string path_from_python(nb::handle path) {
   PyObject* encoded = nullptr;
   PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded));
-  const auto bytes = nb::borrow<nb::bytes>(take_result(encoded));
+  auto bytes = nb::borrow<nb::bytes>(take_result(encoded));
+  // In Python no shell has been there first, and nobody means a folder called "~".
+  if (std::string_view(bytes.c_str()).starts_with("~/")) {
+    bytes = nb::borrow<nb::bytes>(nb::module_::import_("os.path").attr("expanduser")(bytes));
+  }
   return {bytes.c_str(), bytes.size()};
 }
 

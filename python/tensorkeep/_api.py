@@ -1,14 +1,72 @@
 """Every public name of the package."""
 
-import importlib
-import importlib.util
+import tensorkeep.train as train
+from tensorkeep._convert import Conversion, ConvertedTensor, convert
+from tensorkeep._distributed import Sharded
+from tensorkeep._errors import (
+    CheckpointWarning,
+    CorruptError,
+    Error,
+    InvalidArgumentError,
+    IoError,
+    MismatchError,
+    NotFoundError,
+    UnsupportedError,
+)
+from tensorkeep._inspection import average, diff, list_tensors, salvage, tidy, verify
+from tensorkeep._io import load, load_into, open, save
+from tensorkeep._reader import Reader, TensorInfo
+from tensorkeep._reports import (
+    Average,
+    Diff,
+    ListedTensor,
+    Listing,
+    Problem,
+    Salvage,
+    Statistics,
+    TensorDifference,
+    TidyStep,
+    Total,
+    Verification,
+)
+from tensorkeep._stand_in import stand_in_for_tensorflow
 
-import tensorkeep.train as train  # noqa: F401
-
-__all__ = ["train"]
-
-for _module in ("_errors", "_io", "_reader", "_distributed", "_inspection", "_convert"):
-    if importlib.util.find_spec(f"tensorkeep.{_module}"):
-        _facade = importlib.import_module(f"tensorkeep.{_module}")
-        globals().update({name: getattr(_facade, name) for name in _facade.__all__})
-        __all__ += _facade.__all__
+__all__ = [
+    "Average",
+    "CheckpointWarning",
+    "Conversion",
+    "ConvertedTensor",
+    "CorruptError",
+    "Diff",
+    "Error",
+    "InvalidArgumentError",
+    "IoError",
+    "ListedTensor",
+    "Listing",
+    "MismatchError",
+    "NotFoundError",
+    "Problem",
+    "Reader",
+    "Salvage",
+    "Sharded",
+    "Statistics",
+    "TensorDifference",
+    "TensorInfo",
+    "TidyStep",
+    "Total",
+    "UnsupportedError",
+    "Verification",
+    "average",
+    "convert",
+    "diff",
+    "list_tensors",
+    "load",
+    "load_into",
+    "open",
+    "salvage",
+    "save",
+    "stand_in_for_tensorflow",
+    "tidy",
+    "train",
+    "verify",
+]

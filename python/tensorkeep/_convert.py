@@ -8,8 +8,6 @@ from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
 
-__all__ = ["Conversion", "ConvertedTensor", "convert"]
-
 
 @dataclass(frozen=True)
 class ConvertedTensor:

@@ -11,8 +11,6 @@ from typing import Any
 from tensorkeep import _groups, _native
 from tensorkeep._errors import UnsupportedError
 
-__all__ = ["Sharded"]
-
 
 class Sharded:
     """This process's box of a larger tensor.

@@ -3,17 +3,6 @@
 import sys
 import warnings
 
-__all__ = [
-    "CheckpointWarning",
-    "CorruptError",
-    "Error",
-    "InvalidArgumentError",
-    "IoError",
-    "MismatchError",
-    "NotFoundError",
-    "UnsupportedError",
-]
-
 
 class Error(Exception):
     """The base of every exception that tensorkeep raises. Branch on the type, never on the wording."""

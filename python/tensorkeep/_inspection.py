@@ -25,10 +25,7 @@ from tensorkeep._reports import (
     Total,
     Verification,
 )
-from tensorkeep._stand_in import stand_in_for_tensorflow
 from tensorkeep._types import StrPath
-
-__all__ = ["average", "diff", "list_tensors", "salvage", "stand_in_for_tensorflow", "tidy", "verify"]
 
 
 def _one_or_many(items: Any) -> list[Any]:

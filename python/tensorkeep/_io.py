@@ -9,8 +9,6 @@ from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._reader import Reader
 from tensorkeep._types import Array, StrPath
 
-__all__ = ["load", "load_into", "open", "save"]
-
 _Part = tuple[Any, tuple[int, ...], tuple[int, ...]]
 
 
@@ -46,6 +44,8 @@ def save(
         UnsupportedError: The format cannot hold a value.
         IoError: Storage failed, or another save to `path` is running.
     """
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"save takes a path and then a dict from names to arrays, not a {type(tensors).__name__}")
     for option, count in (("shards", shards), ("max_shard_bytes", max_shard_bytes)):
         if count is not None and count < 1:
             raise InvalidArgumentError(f"{option} must be at least 1, not {count}")
@@ -101,6 +101,8 @@ def open(path: StrPath, *, verify_partial_reads: bool = True, threads: int | Non
 
 def _parts_of(value: object) -> list[_Part] | None:
     """The (array, full shape, offset) of each slice that `value` stands for, or None if it is a whole tensor."""
+    if type(value).__name__ == "MaskedArray":
+        raise TypeError("a checkpoint cannot hold the mask of a masked array; give its `filled()` or its `data`")
     candidates = value if isinstance(value, list | tuple) and value else [value]
     parts = []
     for candidate in candidates:

@@ -11,8 +11,6 @@ from tensorkeep._errors import InvalidArgumentError, MismatchError
 from tensorkeep._indexing import IndexedBox, box_of_index
 from tensorkeep._types import Array
 
-__all__ = ["Reader", "TensorInfo"]
-
 
 @dataclass(frozen=True)
 class TensorInfo:

@@ -24,7 +24,7 @@ class StateEntryResolver {
   StateEntryResolver(Storage& storage, std::string_view folder) : storage_(storage), folder_(folder) {}
 
   std::string resolve(const std::string& entry) {
-    const std::string as_recorded = is_absolute(entry) ? entry : join_path(folder_, entry);
+    std::string as_recorded = is_absolute(entry) ? entry : join_path(folder_, entry);
     const std::string name = entry.substr(entry.find_last_of("/\\") + 1);
     if (name == entry || !is_beside(name)) {
       return as_recorded;

@@ -158,7 +158,7 @@ void remove_merge_inputs(Storage& storage, std::span<const MergeInput> inputs, c
 void merge_v2_checkpoints(std::span<const std::string> prefixes, std::string_view destination,
                           const MergeOptions& options) {
   const std::shared_ptr<Storage> storage = storage_for(destination, options.io);
-  const std::string target(destination);
+  std::string target(destination);
   if (prefixes.empty() || base_name(target).empty()) {
     throw InvalidArgumentError(fmt::format("{}: a merge needs at least one checkpoint, and a prefix to go to", target));
   }

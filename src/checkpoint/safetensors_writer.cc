@@ -101,7 +101,7 @@ std::string write_safetensors(WritePlan plan) {
   prepare_export(plan);
   const int shards = assign_shards(plan, false);
   const bool is_sharded = shards > 1 || is_safetensors_index_path(plan.path);
-  const std::string path = safetensors_single_path(plan.path);
+  std::string path = safetensors_single_path(plan.path);
   if (const std::string name = base_name(path);
       is_sharded && (!format::is_utf8(name) || !format::may_name_safetensors_shard(name))) {
     throw InvalidArgumentError(fmt::format("{}: a JSON index cannot list shards that are named after it", plan.path));

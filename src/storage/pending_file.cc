@@ -12,12 +12,12 @@ namespace {
 
 constexpr std::size_t kPendingDigits = 16;
 
+}  // namespace
+
 std::string pending_path(const std::string& path) {
   std::random_device random;
   return fmt::format("{}{}{:08x}{:08x}", path, kPendingMark, random(), random());
 }
-
-}  // namespace
 
 std::string_view pending_target(std::string_view name) {
   const std::size_t mark = name.rfind(kPendingMark);

@@ -12,6 +12,9 @@ namespace tensorkeep {
 /// On a file system, a pending file is called its final name, this, and 16 random hexadecimal digits.
 constexpr std::string_view kPendingMark = ".tk-tmp-";
 
+/// A new pending name for `path`.
+std::string pending_path(const std::string& path);
+
 /// The final name of a pending file called `name`, or "" if `name` is not such a name.
 std::string_view pending_target(std::string_view name);
 

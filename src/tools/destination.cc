@@ -108,6 +108,9 @@ void check_destination(const std::string& path, Format format, std::span<const R
     throw InvalidArgumentError(fmt::format("{}: the destination is a folder; name a checkpoint in it, such as {}", path,
                                            join_path(path, "model")));
   }
+  if (force && sources.empty()) {
+    return;
+  }
   // Listed by the folder's canonical name, since "new/../model" leads somewhere only once "new" has been made.
   const std::string folder = folder_of(path);
   const std::vector<std::string> files = files_in_the_way(

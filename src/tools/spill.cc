@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <random>
 
 #include "checkpoint/raw_reader.h"
 #include "checkpoint/raw_writer.h"
@@ -21,12 +20,6 @@ constexpr std::uint64_t kLargestUnspilledBytes = 4 * LazyTensor::kLargestBatchBy
 
 /// Names sort as the numbers do.
 std::string spilled_name(std::size_t entry) { return fmt::format("{:012}", entry); }
-
-/// If this process dies, the next save to `destination` takes the file for a pending one of its own, and removes it.
-std::string spill_path(const std::string& destination) {
-  std::random_device random;
-  return fmt::format("{}{}{:08x}{:08x}", destination, kPendingMark, random(), random());
-}
 
 class SpillSource final : public Source {
  public:
@@ -91,11 +84,12 @@ void Spill::write(const std::string& destination, const IoOptions& io) {
     return;
   }
   std::shared_ptr<Storage> storage = storage_for(destination, io);
-  std::string path = spill_path(destination);
+  // If this process dies, the next save to `destination` takes the file for a pending one of its own, and removes it.
+  std::string path = pending_path(destination);
   if (!storage->traits().is_file_system) {
     const char* folder = std::getenv("TMPDIR");
     storage = local_storage();
-    path = spill_path(join_path(folder != nullptr && *folder != '\0' ? folder : "/tmp", "tensorkeep"));
+    path = pending_path(join_path(folder != nullptr && *folder != '\0' ? folder : "/tmp", "tensorkeep"));
   }
   make_folders(*storage, folder_of(path), true);
   try {

@@ -69,6 +69,19 @@ def test_a_value_that_cannot_be_stored_is_named_and_nothing_is_written(tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_slips_in_a_call_are_mended_or_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert tk.save("~/run/m", {"x": 1}) == str(tmp_path / "run" / "m")
+    with pytest.raises(tk.InvalidArgumentError, match="folder"):
+        tk.save(tmp_path / "run", {"x": 1})
+    with pytest.raises(TypeError, match="a path and then a dict"):
+        tk.save({"x": 1}, "m")
+    with pytest.raises(TypeError, match="mask"):
+        tk.save(tmp_path / "m", {"x": np.ma.array([1, 2], mask=[0, 1])})
+    with pytest.raises(TypeError, match="PathLike"):
+        tk.load(None)
+
+
 def test_torch_tensors_are_saved_and_filled_in_place(torch, tmp_path):
     waves = torch.tensor([1 + 2j, 3 - 4j])
     tensors = {

@@ -1,12 +1,75 @@
 """TensorFlow's training checkpoints, with no graph and no session: variables are arrays, restored in place."""
 
-import importlib
-import importlib.util
+from tensorkeep.train._builders import BaseSaverBuilder, BulkSaverBuilder, SaverOps
+from tensorkeep.train._checkpoint import Checkpoint
+from tensorkeep.train._drop_in import (
+    CheckpointReader,
+    NewCheckpointReader,
+    list_variables,
+    load_checkpoint,
+    load_variable,
+)
+from tensorkeep.train._manager import CheckpointManager, checkpoints_iterator
+from tensorkeep.train._module import Module, Optimizer, PythonState, ResizableVariable
+from tensorkeep.train._object_graph import ObjectGraph, ObjectNode, list_objects, load_object_graph, object_graph
+from tensorkeep.train._restore import RestoreReport, RestoreStatus
+from tensorkeep.train._restore_ops import ReaderCache, merge_v2_checkpoints, restore, restore_slice, restore_v2
+from tensorkeep.train._saveables import SaveableObject, SaveSpec
+from tensorkeep.train._saver import Saver
+from tensorkeep.train._saver_def import SaverDef, read_saver_def
+from tensorkeep.train._state_file import (
+    CheckpointState,
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    remove_checkpoint,
+    update_checkpoint_state,
+)
+from tensorkeep.train._variable import PartitionedVariable, Variable
+from tensorkeep.train._warm_start import VocabInfo, init_from_checkpoint, warm_start
 
-__all__ = []
-
-for _module in ("_saver_names", "_object_names", "_drop_in_names"):
-    if importlib.util.find_spec(f"tensorkeep.train.{_module}"):
-        _facade = importlib.import_module(f"tensorkeep.train.{_module}")
-        globals().update({name: getattr(_facade, name) for name in _facade.__all__})
-        __all__ += _facade.__all__
+__all__ = [
+    "BaseSaverBuilder",
+    "BulkSaverBuilder",
+    "Checkpoint",
+    "CheckpointManager",
+    "CheckpointReader",
+    "CheckpointState",
+    "Module",
+    "NewCheckpointReader",
+    "ObjectGraph",
+    "ObjectNode",
+    "Optimizer",
+    "PartitionedVariable",
+    "PythonState",
+    "ReaderCache",
+    "ResizableVariable",
+    "RestoreReport",
+    "RestoreStatus",
+    "SaveSpec",
+    "SaveableObject",
+    "Saver",
+    "SaverDef",
+    "SaverOps",
+    "Variable",
+    "VocabInfo",
+    "checkpoint_exists",
+    "checkpoints_iterator",
+    "get_checkpoint_state",
+    "init_from_checkpoint",
+    "latest_checkpoint",
+    "list_objects",
+    "list_variables",
+    "load_checkpoint",
+    "load_object_graph",
+    "load_variable",
+    "merge_v2_checkpoints",
+    "object_graph",
+    "read_saver_def",
+    "remove_checkpoint",
+    "restore",
+    "restore_slice",
+    "restore_v2",
+    "update_checkpoint_state",
+    "warm_start",
+]

@@ -11,8 +11,6 @@ from tensorkeep import _native
 from tensorkeep._errors import NotFoundError
 from tensorkeep._types import StrPath
 
-__all__ = ["NewCheckpointReader", "list_variables", "load_checkpoint", "load_variable"]
-
 _KEPT_OPEN = _native.ReaderCache(4)
 _ENUM_NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
 
