@@ -26,7 +26,7 @@ std::uint32_t weight_map_crc(const SafetensorsIndex& index) {
   return crc;
 }
 
-SafetensorsIndex index_of(std::map<std::string, std::vector<std::string>, std::less<>> tensors_by_file) {
+SafetensorsIndex index_of(std::map<std::string, std::vector<std::string>, std::less<>>&& tensors_by_file) {
   SafetensorsIndex index;
   std::vector<std::string_view> names;
   for (auto& [file, tensors] : tensors_by_file) {

@@ -222,7 +222,7 @@ class InputMapper {
     const ObjectPlace* place = plan_.place_of(output.tensor);
     const bool is_exported = place != nullptr && (plan_.format == Format::kSafetensors || plan_.format == Format::kNpz);
     output.is_renamed = name.has_value();
-    output.written.name = name ? std::move(*name) : is_exported ? place->readable : info(output.tensor).name;
+    output.written.name = name.value_or(is_exported ? place->readable : info(output.tensor).name);
     output.written.dtype = value->dtype();
     output.written.shape = value->shape();
     output.value = std::move(value);

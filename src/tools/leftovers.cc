@@ -281,7 +281,8 @@ Leftovers clear_leftovers(Storage& storage, const std::string& folder, const Tid
   std::map<std::string, std::vector<std::string>> saves;
   std::vector<std::string> paths = paths_in_folder(storage, folder);
   // Locks come last: `P_temp.tk-lock` guards the parts of P, unless a checkpoint is itself called P_temp.
-  std::ranges::stable_partition(paths, [](const std::string& path) { return !path.ends_with(kLockSuffix); });
+  std::stable_partition(paths.begin(), paths.end(),
+                        [](const std::string& path) { return !path.ends_with(kLockSuffix); });
   for (std::string& path : paths) {
     const std::string locked = path.ends_with(kLockSuffix) ? path.substr(0, path.size() - kLockSuffix.size()) : "";
     saves[saves.contains(locked) ? locked : save_behind(path)].push_back(std::move(path));

@@ -130,9 +130,9 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
   const SaverOps& built = ops();
   const SaverOptions& own = state_->options;
   const std::string series_path(path);
-  const std::string prefix = options.global_step
-                                 ? fmt::format("{}-{:0{}}", path, *options.global_step, own.pad_step_number ? 8 : 1)
-                                 : series_path;
+  std::string prefix = options.global_step
+                           ? fmt::format("{}-{:0{}}", path, *options.global_step, own.pad_step_number ? 8 : 1)
+                           : series_path;
   if (built.empty()) {
     return std::nullopt;
   }
