@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <vector>
 
 #include "core/errors.h"
@@ -9,6 +10,23 @@
 #include "storage/paths.h"
 
 namespace tensorkeep {
+namespace {
+
+/// A folder that is still empty may have just been made, by the caller or by a save that was killed, and not synced.
+void sync_name_if_empty(Storage& storage, const std::string& folder) {
+  try {
+    if (!folder.empty() && folder != "/" && storage.list(folder).empty()) {
+      storage.sync_folder(folder_of(folder));
+    }
+  } catch (const IoError& error) {
+    // Saving needs no right to read the folders above.
+    if (error.error_number() != EACCES) {
+      throw;
+    }
+  }
+}
+
+}  // namespace
 
 bool is_file(Storage& storage, const std::string& path) {
   const std::optional<FileStatus> status = storage.status(path);
@@ -69,6 +87,9 @@ void make_folders(Storage& storage, const std::string& folder, bool durable) {
   std::vector<std::string> missing;
   for (std::string path = folder; !path.empty() && path != "/" && !storage.status(path); path = folder_of(path)) {
     missing.push_back(path);
+  }
+  if (durable) {
+    sync_name_if_empty(storage, missing.empty() ? folder : folder_of(missing.back()));
   }
   for (auto path = missing.rbegin(); path != missing.rend(); ++path) {
     storage.make_folder(*path);
