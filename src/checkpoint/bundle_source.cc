@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "checkpoint/file_names.h"
 #include "checkpoint/raw_reader.h"
@@ -44,6 +45,16 @@ class BundleSource : public Source {
     }
   }
 
+  /// Whether the data files opened so far are known to be this index's: it was still in place once they were open.
+  bool confirm_data_files() const {
+    const std::size_t opened = files_.opened_count();
+    if (opened != confirmed_files_ && replaced()) {
+      return false;
+    }
+    confirmed_files_ = opened;
+    return true;
+  }
+
   const format::Catalogue& catalogue() const override { return index_.catalogue; }
   const FileTable& files() const override { return files_; }
 
@@ -52,6 +63,10 @@ class BundleSource : public Source {
   bool replaced() const override { return !has_version(files_.storage(), index_path_, index_file_->status().version); }
 
   void read(std::span<const PieceRead> reads, const ReadOptions& options, Progress& progress) const override {
+    // The data of a later save has the same names, and an unchecked read has no checksum to notice that by.
+    if (!options.verify_partial_reads && !confirm_data_files()) {
+      throw NotFoundError(index_path_ + ": it was replaced before all its data files were opened");
+    }
     const auto is_text = [](const PieceRead& read) { return holds_strings(read.tensor->dtype); };
     if (std::ranges::none_of(reads, is_text)) {
       numbers_.read(reads, options, progress);
@@ -98,6 +113,7 @@ class BundleSource : public Source {
   std::unique_ptr<ReadableFile> index_file_;
   format::BundleIndex index_;
   FileTable files_;
+  mutable std::atomic<std::size_t> confirmed_files_ = SIZE_MAX;
   RawReader numbers_;
   OnceMap<const format::Piece*, std::vector<format::Segment>> scans_;
 };
@@ -114,7 +130,7 @@ std::unique_ptr<Source> open_bundle(const std::shared_ptr<Storage>& storage, con
       return source;
     }
     source->hold_data_files();
-    if (attempt == kAttempts || !source->replaced()) {
+    if (attempt == kAttempts || source->confirm_data_files()) {
       return source;
     }
   }

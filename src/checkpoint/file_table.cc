@@ -39,6 +39,11 @@ std::shared_ptr<const ReadableFile> FileTable::open(std::uint32_t file) const {
   return seen.file;
 }
 
+std::size_t FileTable::opened_count() const {
+  const std::lock_guard lock(mutex_);
+  return seen_.size();
+}
+
 bool FileTable::any_replaced() const {
   std::vector<std::pair<std::uint32_t, std::string>> versions;
   {

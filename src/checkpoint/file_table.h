@@ -31,6 +31,9 @@ class FileTable {
   /// Throws NotFoundError if the file is missing, or is no longer the one that an earlier call opened.
   std::shared_ptr<const ReadableFile> open(std::uint32_t file) const;
 
+  /// How many different files have been opened so far.
+  std::size_t opened_count() const;
+
   /// Whether any file opened so far has since been replaced or removed.
   bool any_replaced() const;
 

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <set>
+#include <utility>
+
 #include "checkpoint/open_checkpoint.h"
 #include "core/copy.h"
 #include "core/errors.h"
@@ -27,7 +30,25 @@ void require_fit(const OpenCheckpoint::Selection& selection, const MutableTensor
 
 Reader Reader::open(std::string_view path, const ReadOptions& options) {
   const std::shared_ptr<Storage> storage = storage_for(path, options.io);
-  return OpenCheckpoint::open(storage, locate(*storage, path, options.io), options);
+  std::set<std::string> warned;
+  IoOptions warn_once = options.io;
+  warn_once.warn = [&](const std::string& message) {
+    if (warned.insert(message).second) {
+      warn(options.io, message);
+    }
+  };
+  // A save or a removal may move files between two of our looks, so nothing is missing until it is missed twice alike.
+  constexpr int kAttempts = 16;
+  std::string last_miss;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return OpenCheckpoint::open(storage, locate(*storage, path, warn_once), options);
+    } catch (const NotFoundError& error) {
+      if (attempt == kAttempts || std::exchange(last_miss, error.what()) == error.what()) {
+        throw;
+      }
+    }
+  }
 }
 
 Format Reader::format() const { return checkpoint_->location().format; }

@@ -167,7 +167,13 @@ class V1Source : public Source {
 }  // namespace
 
 std::unique_ptr<Source> open_v1_files(const std::shared_ptr<Storage>& storage, std::vector<std::string> paths) {
-  return std::make_unique<V1Source>(storage, std::move(paths));
+  const bool is_sharded = paths.size() > 1;
+  auto source = std::make_unique<V1Source>(storage, std::move(paths));
+  // Nothing in a shard ties it to the others, so they belong together only if all were there at one moment.
+  if (is_sharded && source->replaced()) {
+    throw NotFoundError(source->files().path(0) + ": the checkpoint was replaced or removed while it was being opened");
+  }
+  return source;
 }
 
 }  // namespace tensorkeep
