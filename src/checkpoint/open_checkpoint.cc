@@ -8,6 +8,7 @@
 #include "checkpoint/piece_mapper.h"
 #include "core/copy.h"
 #include "core/errors.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "storage/files.h"
 
@@ -43,11 +44,38 @@ class FileSizes {
     } catch (const Error& error) {
       files_.rethrow_about(piece.file, tensor.name, error);
     }
+    pieces_.push_back(&piece);
+  }
+
+  /// The entries of a V2 index may share bytes. Throws if those required so far make far more of them than there are.
+  void refuse_inflation(const std::string& path) {
+    std::uint64_t stored = 0;
+    for (const auto& [file, size] : sizes_) {
+      stored += size;
+    }
+    const auto is_inflated = [&] {
+      std::uint64_t claimed = 0;
+      return std::ranges::any_of(pieces_, [&](const format::Piece* piece) {
+        return (claimed += piece->size) > limits::kFreelySharedBytes && claimed / limits::kSharing > stored;
+      });
+    };
+    if (!is_inflated()) {
+      return;
+    }
+    // Asking for one piece many times is the caller's own choice.
+    std::ranges::sort(pieces_);
+    pieces_.erase(std::unique(pieces_.begin(), pieces_.end()), pieces_.end());
+    if (is_inflated()) {
+      throw UnsupportedError(
+          fmt::format("{}: its index uses the same {} of data over and over, past the limit of {} times", path,
+                      size_text(stored), limits::kSharing));
+    }
   }
 
  private:
   const FileTable& files_;
   std::unordered_map<std::uint32_t, std::uint64_t> sizes_;
+  std::vector<const format::Piece*> pieces_;
 };
 
 }  // namespace
@@ -101,6 +129,9 @@ std::vector<OpenCheckpoint::Selection> OpenCheckpoint::select(std::span<const Re
       for (const std::size_t piece : selection.pieces) {
         sizes.require(*selection.tensor, pieces[piece]);
       }
+    }
+    if (location_.format == Format::kV2) {
+      sizes.refuse_inflation(location_.path);
     }
   } catch (const Error& error) {
     rethrow_explained(error);

@@ -13,6 +13,10 @@ constexpr std::size_t kSlicesPerTensor = 1'000'000;
 constexpr int kShards = 99'998;
 /// A V2 index or the metadata of a V1 file, once decompressed and with its keys spelled out.
 constexpr std::uint64_t kIndexBytes = std::uint64_t{1} << 30;
+/// Entries of a V2 index may point to the same bytes. Once the pieces of one read add up to kFreelySharedBytes, they
+/// may be at most kSharing times the size of their files.
+constexpr std::uint64_t kFreelySharedBytes = std::uint64_t{256} << 20;
+constexpr std::uint64_t kSharing = 16;
 /// One block of a V1 file: a protobuf message of 2 GiB, and what may share the block with it.
 constexpr std::uint64_t kV1BlockBytes = std::uint64_t{2064} << 20;
 /// The format's own limit. It also bounds the JSON index of a sharded checkpoint.
