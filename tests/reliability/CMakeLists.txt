@@ -1,0 +1,25 @@
+set(targets_library replayed_fuzz_targets)
+include(${PROJECT_SOURCE_DIR}/fuzz/targets.cmake)
+
+add_library(crash_scenarios STATIC scenarios.cc writer_scenarios.cc training_scenarios.cc power_cuts.cc)
+target_link_libraries(crash_scenarios PUBLIC replayed_fuzz_targets test_support)
+
+# Unlike other test code, these run long enough to be worth optimising.
+target_compile_options(replayed_fuzz_targets PRIVATE -O1)
+target_compile_options(crash_scenarios PRIVATE -O1)
+
+file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
+add_executable(reliability_test ${tests} system_calls.cc)
+target_link_libraries(reliability_test PRIVATE crash_scenarios GTest::gmock_main)
+target_compile_definitions(reliability_test PRIVATE TENSORKEEP_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings"
+                                                    TENSORKEEP_SANITIZED=$<BOOL:${TENSORKEEP_SANITIZE}>)
+foreach(call open pread pwrite fallocate fsync close flock stat fstat mkdir rename link remove)
+  target_link_options(reliability_test PRIVATE LINKER:--wrap=${call})
+endforeach()
+add_test(NAME reliability COMMAND reliability_test --gtest_brief=1)
+set_tests_properties(reliability PROPERTIES LABELS unit)
+add_dependencies(unit_tests reliability_test)
+
+# For tests/python/test_reliability.py, which has TensorFlow read what it writes.
+add_executable(write_crash_states write_crash_states.cc)
+target_link_libraries(write_crash_states PRIVATE crash_scenarios)

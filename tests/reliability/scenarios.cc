@@ -1,0 +1,148 @@
+#include "reliability/scenarios.h"
+
+#include <fmt/core.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+
+#include "checkpoint/checkpoint_files.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/open_checkpoint.h"
+#include "format/object_graph.h"
+#include "storage/paths.h"
+#include "tensorkeep/state_file.h"
+#include "train/keep_notes.h"
+
+namespace tensorkeep::test {
+namespace {
+
+constexpr int kVersionStride = 1000;
+
+std::string saved_path(const Site& site, const Scenario& scenario) {
+  return join_path(site.folder, scenario.checkpoint);
+}
+
+void add_files_of(const Reader& reader, std::set<std::string>& files) {
+  const Source& source = OpenCheckpoint::of(reader).source();
+  for (std::size_t tensor = 0; tensor < reader.tensors().size(); ++tensor) {
+    for (const format::Piece& piece : source.catalogue().pieces(tensor)) {
+      files.insert(source.files().path(piece.file));
+    }
+  }
+  files.insert(reader.format() == Format::kV2 ? index_path(reader.path()) : reader.path());
+}
+
+std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
+  std::set<std::string> files;
+  if (!scenario.checkpoint.empty()) {
+    add_files_of(Reader::open(saved_path(site, scenario), {.io = site.io}), files);
+    return files;
+  }
+  files.insert(join_path(site.folder, "checkpoint"));
+  for (const CheckpointFiles& found : list_checkpoints(*site.io.storage, site.folder)) {
+    if (train::checkpoint_exists(found.path, site.io)) {
+      add_files_of(Reader::open(found.path, {.io = site.io}), files);
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+Site site_on(SimulatedDisk& disk) { return {"/runs/first", disk.io()}; }
+
+Tensors tensors_of_version(int version, std::int64_t rows) {
+  Tensors tensors;
+  for (const char* name : {"a", "b", "c"}) {
+    Tensor tensor(DType::kFloat32, {rows, 2});
+    const std::span<float> values = tensor.mutable_values<float>();
+    std::iota(values.begin(), values.end(), static_cast<float>(kVersionStride * version + tensors.size() * rows * 2));
+    tensors.emplace(name, tensor);
+  }
+  return tensors;
+}
+
+int version_of(const Tensors& tensors, std::int64_t rows) {
+  const int version = static_cast<int>(tensors.at("a").values<float>()[0]) / kVersionStride;
+  if (tensors != tensors_of_version(version, rows)) {
+    throw std::logic_error("the values are not those of any one save");
+  }
+  return version;
+}
+
+int version_in(const Reader& reader, std::int64_t rows) {
+  const bool has_graph = reader.find(train::kObjectGraphKey) != nullptr;
+  Tensors tensors;
+  for (const char* name : {"a", "b", "c"}) {
+    tensors.emplace(name, reader.read(has_graph ? format::attribute_key(name, train::kVariableValue) : name));
+  }
+  return version_of(tensors, rows);
+}
+
+DiskImage Scenario::start(std::int64_t rows) const {
+  SimulatedDisk blank(DiskState(), disk);
+  Site site = site_on(blank);
+  site.rows = rows;
+  for (int version = 1; version <= old_version(); ++version) {
+    earlier[version - 1](site, version);
+  }
+  return blank.state().image();
+}
+
+const std::vector<Scenario>& all_scenarios() {
+  static const std::vector<Scenario> scenarios = [] {
+    std::vector<Scenario> all = writer_scenarios();
+    std::ranges::move(training_scenarios(), std::back_inserter(all));
+    return all;
+  }();
+  return scenarios;
+}
+
+std::string fault_at(const Site& site, const Scenario& scenario, int lowest, int highest) {
+  try {
+    for (const LoadVersion& load : scenario.loads) {
+      if (const int version = load(site).value_or(0); version < lowest || version > highest) {
+        return fmt::format("it holds version {} instead of one from {} to {}", version, lowest, highest);
+      }
+    }
+    return "";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+std::vector<std::string> leftovers_at(const Site& site, const Scenario& scenario) {
+  const std::set<std::string> needed = needed_files(site, scenario);
+  std::vector<std::string> names = site.io.storage->list(site.folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return needed.contains(join_path(site.folder, name)) || name.find(".meta") != std::string::npos ||
+           name.ends_with(train::kKeepNotesSuffix);
+  });
+  return names;
+}
+
+std::string fault_of_next_save(const Site& site, const Scenario& scenario, int version, Leftovers leftovers) {
+  try {
+    if (!scenario.overwrites && scenario.loads[0](site)) {
+      train::remove_checkpoint(saved_path(site, scenario), {.io = site.io});
+    }
+    scenario.save(site, version);
+    if (const std::vector<std::string> left = leftovers_at(site, scenario);
+        !left.empty() && leftovers == Leftovers::kForbidden) {
+      return fmt::format("the next save left {}", fmt::join(left, ", "));
+    }
+  } catch (const Error& error) {
+    // The dead save had written all its shards, so their name is taken.
+    if (scenario.checkpoint.empty() &&
+        std::string_view(error.what()).find("V1 checkpoint cannot be overwritten") != std::string_view::npos) {
+      return fault_of_next_save(site, scenario, version + 1, leftovers);
+    }
+    return fmt::format("the next save failed: {}", error.what());
+  }
+  return fault_at(site, scenario, version, version);
+}
+
+}  // namespace tensorkeep::test

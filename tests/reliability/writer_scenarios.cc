@@ -1,0 +1,75 @@
+#include "checkpoint/file_names.h"
+#include "reliability/scenarios.h"
+#include "storage/paths.h"
+
+namespace tensorkeep::test {
+namespace {
+
+SaveVersion by_writer(const std::string& name, const WriteOptions& how) {
+  return [name, how](const Site& site, int version) {
+    WriteOptions options = how;
+    options.io = site.io;
+    write_all(join_path(site.folder, name), tensors_of_version(version, site.rows), options);
+  };
+}
+
+LoadVersion by_reader(const std::string& name) {
+  return [name](const Site& site) -> std::optional<int> {
+    std::optional<Reader> reader;
+    try {
+      reader = Reader::open(join_path(site.folder, name), {.io = site.io});
+    } catch (const NotFoundError&) {
+      return std::nullopt;
+    }
+    return version_in(*reader, site.rows);
+  };
+}
+
+/// Saves to `name` with `next`, over what `first` saved there if it is given.
+Scenario writer_scenario(std::string title, const std::string& name, const std::optional<WriteOptions>& first,
+                         const WriteOptions& next, DiskKind disk = DiskKind::kFileSystem) {
+  const bool is_sharded_v1 = next.format == Format::kV1 && next.shards > 0;
+  const std::string checkpoint = is_sharded_v1 ? v1_pattern(name, next.shards) : name;
+  return {.name = std::move(title),
+          .earlier = first ? std::vector{by_writer(name, *first)} : std::vector<SaveVersion>(),
+          .save = by_writer(name, next),
+          .checkpoint = checkpoint,
+          .loads = {by_reader(checkpoint)},
+          .disk = disk,
+          .overwrites = !is_sharded_v1};
+}
+
+}  // namespace
+
+std::vector<Scenario> writer_scenarios() {
+  const WriteOptions v1{.format = Format::kV1};
+  const WriteOptions v2{};
+  const WriteOptions safetensors{.format = Format::kSafetensors};
+  const std::string file = "model.safetensors";
+  const auto sharded = [](WriteOptions options, int shards) {
+    options.shards = shards;
+    return options;
+  };
+  return {
+      writer_scenario("V2, new", "model", std::nullopt, v2),
+      writer_scenario("V2 over V2", "model", v2, v2),
+      writer_scenario("V2 over V2, without links", "model", v2, v2, DiskKind::kWithoutLinks),
+      writer_scenario("V2 over V2, object store", "model", v2, v2, DiskKind::kObjectStore),
+      writer_scenario("V2 over V1", "model", v1, v2),
+      writer_scenario("sharded V2, new", "model", std::nullopt, sharded(v2, 2)),
+      writer_scenario("sharded V2 over as many shards", "model", sharded(v2, 2), sharded(v2, 2)),
+      writer_scenario("sharded V2 over more shards", "model", sharded(v2, 3), sharded(v2, 2)),
+      writer_scenario("V1, new", "model", std::nullopt, v1),
+      writer_scenario("V1 over V1", "model", v1, v1),
+      writer_scenario("V1 over V2", "model", v2, v1),
+      writer_scenario("sharded V1, new", "model", std::nullopt, sharded(v1, 2)),
+      writer_scenario("safetensors, new", file, std::nullopt, safetensors),
+      writer_scenario("safetensors over safetensors", file, safetensors, safetensors),
+      writer_scenario("safetensors over shards", file, sharded(safetensors, 2), safetensors),
+      writer_scenario("sharded safetensors, new", file, std::nullopt, sharded(safetensors, 2)),
+      writer_scenario("sharded safetensors over one file", file, safetensors, sharded(safetensors, 2)),
+      writer_scenario("sharded safetensors over shards", file, sharded(safetensors, 2), sharded(safetensors, 2)),
+  };
+}
+
+}  // namespace tensorkeep::test
