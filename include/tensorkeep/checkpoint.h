@@ -23,7 +23,8 @@ struct CheckpointOptions {
 
   /// Return as soon as the values are copied, and write them on another thread. The copy is kept for the next save.
   /// A failure is thrown by `wait` or by the next save or restore. If none of those comes, it is printed, and unless a
-  /// later save succeeds the process ends with status 1. A process that exits normally finishes its saves first.
+  /// later save to that folder succeeds the process ends with status 1. A process that exits normally finishes its
+  /// saves first.
   bool asynchronous = false;
 
   /// Given the prefix once its files exist, and before any state file names it. A throw fails the save.

@@ -41,11 +41,11 @@ struct ManagerOptions {
 };
 
 struct ManagerSaveOptions {
-  /// The default is the save counter, moved past the numbers that are listed.
+  /// The default is the save counter, moved past the numbers in the folder.
   std::optional<std::int64_t> checkpoint_number{};
   /// False saves even if the interval has not passed, unless the step is that of the last save.
   bool check_interval = true;
-  /// What ManagerOptions::keep_best ranks by. A checkpoint without one is never among the best.
+  /// What ManagerOptions::keep_best, which it needs, ranks by. A checkpoint without one is never among the best.
   std::optional<double> metric{};
   bool pin = false;
 };
@@ -69,6 +69,8 @@ class CheckpointManager {
   /// Restores the newest whole checkpoint and returns its prefix. Each one is verified before any of it is assigned;
   /// a damaged one is skipped with a warning, and stays on disk. If there are none it calls `init_fn` and returns
   /// nothing. If there are some but none is whole, it throws CorruptError, or NotFoundError if all are gone.
+  /// Throws MismatchError if no value matches, and warns of values that get nothing. The next save warns of unused
+  /// ones.
   std::optional<std::string> restore_or_initialize();
 
   /// Of the last `restore_or_initialize` that found a checkpoint.
@@ -77,8 +79,8 @@ class CheckpointManager {
   /// Waits for a background save, and throws if it failed.
   void wait();
 
-  /// Keeps one of this manager's checkpoints from being deleted or overwritten, across restarts too.
-  /// Throws NotFoundError if it has none of that name.
+  /// Keeps one of this manager's checkpoints from being deleted by a manager or a Saver, and from being overwritten by
+  /// a manager or a Checkpoint, across restarts too. Throws NotFoundError if it has none of that name.
   void pin(const std::string& prefix);
 
   /// The next save deletes the checkpoint if nothing else keeps it.

@@ -28,6 +28,9 @@ nb::object stored_layout(const train::StoredObject* stored) {
   if (error.matches(errors.attr("UnsupportedError"))) {
     throw UnsupportedError(message());
   }
+  if (error.matches(errors.attr("MismatchError"))) {
+    throw MismatchError(message());
+  }
   if (error.matches(errors.attr("CorruptError"))) {
     throw CorruptError(message());
   }
@@ -130,7 +133,11 @@ void PythonObjects::finish_restore(const std::vector<train::Handle>& matched) {
   for (const train::Handle handle : matched) {
     handles.append(handle);
   }
-  walker_.attr("finish")(handles);
+  try {
+    walker_.attr("finish")(handles);
+  } catch (const nb::python_error& error) {
+    rethrow_refusal(error);
+  }
 }
 
 }  // namespace tensorkeep::python

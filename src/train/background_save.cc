@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <future>
@@ -12,12 +13,15 @@
 #include <utility>
 #include <vector>
 
+#include "storage/files.h"
+#include "storage/paths.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::train {
 
 struct BackgroundSave::Job {
   pid_t process = getpid();
+  std::string folder;
   std::promise<void> end;
   std::shared_future<void> ended = end.get_future();
   /// The rest is under lock_shared_state.
@@ -38,8 +42,8 @@ struct SaveRegistry {
   std::mutex mutex;
   /// Those that run, and those that wait to be collected.
   std::set<std::shared_ptr<SaveJob>> jobs;
-  /// The process whose last save failed with nobody to tell, or 0.
-  pid_t failed_process = 0;
+  /// Where a process's last save failed with nobody to tell.
+  std::set<std::pair<pid_t, std::string>> failed_folders;
 };
 
 /// Never destroyed, since a save may outlast the static objects.
@@ -57,7 +61,7 @@ SaveRegistry& save_registry() {
 void complain_about(SaveJob& job) {
   if (!job.complaint.empty()) {
     std::fputs(std::exchange(job.complaint, "").c_str(), stderr);
-    save_registry().failed_process = job.process;
+    save_registry().failed_folders.emplace(job.process, job.folder);
   }
 }
 
@@ -80,10 +84,16 @@ void wait_for_job(const SaveJob& job, const IoOptions& io) {
   }
 }
 
+std::vector<std::shared_ptr<SaveJob>> open_jobs() {
+  const std::unique_lock lock = lock_shared_state();
+  return {save_registry().jobs.begin(), save_registry().jobs.end()};
+}
+
 void finish_saves_at_exit() {
   drain_background_saves({});
   const std::unique_lock lock = lock_shared_state();
-  if (save_registry().failed_process == getpid()) {
+  if (std::ranges::any_of(save_registry().failed_folders,
+                          [](const auto& failed) { return failed.first == getpid(); })) {
     // A scheduler must not take a run that lost its last checkpoint for a success, and exit has no other way to say so.
     std::fflush(nullptr);
     std::_Exit(EXIT_FAILURE);
@@ -121,7 +131,9 @@ void run_job(const std::shared_ptr<SaveJob>& job, const std::string& path, std::
 
 std::unique_lock<std::mutex> lock_shared_state() { return std::unique_lock(save_registry().mutex); }
 
-BackgroundSave::BackgroundSave(const std::string& path, std::function<void()> work) : job_(std::make_shared<Job>()) {
+BackgroundSave::BackgroundSave(const std::string& path, std::string folder, std::function<void()> work)
+    : job_(std::make_shared<Job>()) {
+  job_->folder = std::move(folder);
   [[maybe_unused]] static const int registered = std::atexit(finish_saves_at_exit);
   // The thread cannot finish, nor the process fork, before the job is on the list.
   const std::unique_lock lock = lock_shared_state();
@@ -155,17 +167,24 @@ std::exception_ptr BackgroundSave::collect() {
   return std::exchange(job_->failure, nullptr);
 }
 
-void settle_background_saves(const IoOptions& io) {
-  std::unique_lock lock = lock_shared_state();
-  const std::vector jobs(save_registry().jobs.begin(), save_registry().jobs.end());
-  lock.unlock();
+void settle_background_saves(const std::string& path, const IoOptions& io) {
+  const std::vector<std::shared_ptr<SaveJob>> jobs = open_jobs();
+  if (jobs.empty()) {
+    return;
+  }
+  const std::shared_ptr<Storage> storage = storage_for(path, io);
+  const std::set<std::string> folders = {storage->canonical(path), storage->canonical(folder_of(path))};
   for (const std::shared_ptr<SaveJob>& job : jobs) {
-    wait_for_job(*job, io);
+    if (folders.contains(job->folder)) {
+      wait_for_job(*job, io);
+    }
   }
 }
 
 void drain_background_saves(const IoOptions& io) {
-  settle_background_saves(io);
+  for (const std::shared_ptr<SaveJob>& job : open_jobs()) {
+    wait_for_job(*job, io);
+  }
   const std::unique_lock lock = lock_shared_state();
   for (const std::shared_ptr<SaveJob>& job : save_registry().jobs) {
     if (job->process == getpid()) {
@@ -174,9 +193,9 @@ void drain_background_saves(const IoOptions& io) {
   }
 }
 
-void note_successful_save() {
+void note_successful_save(const std::string& folder) {
   const std::unique_lock lock = lock_shared_state();
-  save_registry().failed_process = 0;
+  save_registry().failed_folders.erase({getpid(), folder});
 }
 
 }  // namespace tensorkeep::train

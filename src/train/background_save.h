@@ -19,12 +19,13 @@ constexpr std::chrono::milliseconds kWaitSlice{50};
 
 /// One save on a thread of its own. In a child process it is as if there were none: the parent finishes it.
 ///
-/// A failure that nobody collects is printed, and makes the process exit with status 1 unless a later save succeeds.
-/// Exit waits for all saves.
+/// A failure that nobody collects is printed, and makes the process exit with status 1 unless a later save to the same
+/// folder succeeds. Exit waits for all saves.
 class BackgroundSave {
  public:
-  /// `work` must own all that it uses. It is destroyed before the save counts as finished.
-  BackgroundSave(const std::string& path, std::function<void()> work);
+  /// `folder` is that of `path`, as Storage::canonical spells it. `work` must own all that it uses. It is destroyed
+  /// before the save counts as finished.
+  BackgroundSave(const std::string& path, std::string folder, std::function<void()> work);
 
   /// Leaves the save running.
   ~BackgroundSave();
@@ -47,13 +48,14 @@ class BackgroundSave {
   std::shared_ptr<Job> job_;
 };
 
-/// Waits for every background save of this process, except one that is the caller. Failures stay to be collected.
-void settle_background_saves(const IoOptions& io);
+/// Waits for this process's background saves to the folder that `path` is or lies in, except one that is the caller.
+/// Failures stay to be collected.
+void settle_background_saves(const std::string& path, const IoOptions& io);
 
 /// For the way out of a process: waits for every background save, and prints the failures that nobody has collected.
 void drain_background_saves(const IoOptions& io);
 
-/// Says that a save has succeeded, so that an earlier failure that nobody collected no longer decides the exit status.
-void note_successful_save();
+/// Says that a save to `folder` has succeeded, so that an earlier failure there no longer decides the exit status.
+void note_successful_save(const std::string& folder);
 
 }  // namespace tensorkeep::train

@@ -11,8 +11,11 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "format/object_graph.h"
+#include "storage/anchored_storage.h"
+#include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/state_file.h"
+#include "train/keep_notes.h"
 
 namespace tensorkeep::train {
 namespace {
@@ -93,14 +96,25 @@ void require_same_graphs(const std::string& path, const std::vector<std::string>
   }
 }
 
+std::string folder_of_save(const std::string& path, const IoOptions& io) {
+  return storage_for(path, io)->canonical(folder_of(path));
+}
+
+/// A background save must not follow the process to another working folder.
+CheckpointOptions anchored_options(CheckpointOptions options, const std::string& path) {
+  if (options.asynchronous) {
+    options.write.io = anchored(options.write.io, path);
+  }
+  return options;
+}
+
 void complete_save(ReadySave& save, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps) {
   Collective* group = options.write.group.get();
-  if (steps.make_way) {
-    agree(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
-      steps.make_way();
-      return "";
-    });
-  }
+  const IoOptions& io = options.write.io;
+  agree(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
+    steps.make_way ? steps.make_way() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
+    return "";
+  });
   save.writer.commit();
   const auto call_back = [&] {
     for (const auto& callback : options.write_callbacks) {
@@ -113,7 +127,7 @@ void complete_save(ReadySave& save, const std::string& path, const CheckpointOpt
   if (steps.learn) {
     steps.learn(record);
   }
-  note_successful_save();
+  note_successful_save(folder_of_save(path, io));
 }
 
 }  // namespace
@@ -133,7 +147,9 @@ std::int64_t next_count(std::int64_t count) {
 CheckpointCore::Turn::Turn(CheckpointCore& core, const IoOptions& io)
     : release_(nullptr, [](std::atomic<pid_t>* user) { *user = 0; }) {
   if (core.user_.exchange(getpid()) == getpid()) {
-    throw InvalidArgumentError("this Checkpoint is in the middle of another save, restore or wait");
+    throw InvalidArgumentError(
+        "this Checkpoint is in the middle of another save, restore or wait; in a signal handler, set a flag and let "
+        "the training loop save");
   }
   release_.reset(&core.user_);
   if (!core.background_) {
@@ -158,11 +174,12 @@ void CheckpointCore::settle() const noexcept {
 
 std::string CheckpointCore::write(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options) {
   const Turn turn(*this, options.write.io);
-  start(objects, prefix, options, {});
+  start(objects, prefix, anchored_options(options, prefix), {});
   return prefix;
 }
 
-std::string CheckpointCore::save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options) {
+std::string CheckpointCore::save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given) {
+  const CheckpointOptions options = anchored_options(given, prefix);
   const Turn turn(*this, options.write.io);
   const std::int64_t count = next_count(counter());
   std::string path = fmt::format("{}-{}", prefix, count);
@@ -207,12 +224,16 @@ void CheckpointCore::start(LiveObjects& objects, const std::string& path, const 
   }
   undo_background_ = steps.undo;
   background_ = std::make_unique<BackgroundSave>(
-      path, [save = std::move(save), path, options, steps] { complete_save(*save, path, options, steps); });
+      path, folder_of_save(path, options.write.io),
+      [save = std::move(save), path, options, steps] { complete_save(*save, path, options, steps); });
 }
 
 std::shared_ptr<Restoration> CheckpointCore::read(LiveObjects& objects, const std::optional<std::string>& path,
                                                   const CheckpointReadOptions& options) {
   const Turn turn(*this, options.read.io);
+  if (path) {
+    settle_background_saves(*path, options.read.io);
+  }
   auto restoration = std::make_shared<Restoration>(path, options);
   restoration->prepare(objects);
   restoration->carry_out(objects);

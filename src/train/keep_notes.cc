@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "checkpoint/file_names.h"
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "storage/files.h"
@@ -48,6 +49,12 @@ KeepNotes read_keep_notes(Storage& storage, const std::string& checkpoint, const
   }
   warn(io, fmt::format("{} is damaged, so {} counts as pinned until it is unpinned", path, checkpoint));
   return {.pinned = true};
+}
+
+void refuse_to_overwrite_pin(Storage& storage, const std::string& checkpoint, const IoOptions& io) {
+  if (read_keep_notes(storage, checkpoint, io).pinned && is_file(storage, index_path(checkpoint))) {
+    throw InvalidArgumentError(fmt::format("{} is pinned, so it cannot be overwritten; unpin it first", checkpoint));
+  }
 }
 
 void write_keep_notes(Storage& storage, const std::string& checkpoint, const KeepNotes& notes, bool durable) {

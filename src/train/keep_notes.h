@@ -24,6 +24,9 @@ struct KeepNotes {
 /// Empty if there are none. Damaged notes may have been a reason to keep it, so they warn and count as a pin.
 KeepNotes read_keep_notes(Storage& storage, const std::string& checkpoint, const IoOptions& io);
 
+/// Throws InvalidArgumentError if a pinned checkpoint is at `checkpoint`.
+void refuse_to_overwrite_pin(Storage& storage, const std::string& checkpoint, const IoOptions& io);
+
 /// Replaces the notes in one step, or removes them if they are empty.
 void write_keep_notes(Storage& storage, const std::string& checkpoint, const KeepNotes& notes, bool durable);
 

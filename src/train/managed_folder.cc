@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "checkpoint/checkpoint_files.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/folder_state.h"
 #include "checkpoint/removal.h"
 #include "core/errors.h"
@@ -41,7 +42,61 @@ ManagedFolder::ManagedFolder(std::string directory, const ManagerOptions& option
   if (is_file(*storage_, directory_)) {
     throw InvalidArgumentError(fmt::format("{} is a file, but a manager needs a folder", directory_));
   }
+  if (!base_name(directory_).empty() && is_file(*storage_, index_path(directory_))) {
+    throw InvalidArgumentError(
+        fmt::format("{} is a checkpoint, but a manager needs the folder that it is in", directory_));
+  }
+  refresh();
+}
+
+std::string ManagedFolder::state_version() const {
+  return storage_->status(state_file_path(directory_, state_file_.latest_filename)).value_or(FileStatus{}).version;
+}
+
+void ManagedFolder::refresh() {
+  std::string version = state_version();
   const Contents contents = list_contents();
+  highest_on_disk_ = INT64_MIN;
+  for (const std::string& path : contents.checkpoints) {
+    if (path != unrecorded_) {
+      highest_on_disk_ = step_in_series(path, name_).value_or(highest_on_disk_);
+    }
+  }
+  if (version != state_version_) {
+    load(contents);
+    state_version_ = std::move(version);
+  }
+}
+
+void ManagedFolder::adopt(const std::optional<CheckpointState>& state, const Contents& contents) {
+  std::set<std::string> ours = contents.with_notes;
+  for (const KeptCheckpoint& kept : retention_.kept()) {
+    ours.insert(path_here(kept.path));
+  }
+  retention_.set_kept({});
+  if (state) {
+    retention_.adopt(*state, directory_, name_, state_file_.io);
+  }
+  for (const KeptCheckpoint& kept : retention_.kept()) {
+    ours.erase(path_here(kept.path));
+  }
+  // A plain save in the folder drops these from the state file.
+  std::vector<KeptCheckpoint> all;
+  for (const std::string& path : contents.checkpoints) {
+    if (const std::optional<Presence> found =
+            ours.contains(path) ? examine_checkpoint(*storage_, path) : std::nullopt) {
+      all.push_back({path, found->modified});
+    }
+  }
+  all.insert(all.end(), retention_.kept().begin(), retention_.kept().end());
+  retention_.set_kept(std::move(all));
+}
+
+void ManagedFolder::load(const Contents& contents) {
+  notes_.clear();
+  recorded_.clear();
+  state_damage_.clear();
+  latest_.clear();
   for (const std::string& path : contents.checkpoints) {
     if (contents.with_notes.contains(path)) {
       notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
@@ -56,8 +111,8 @@ ManagedFolder::ManagedFolder(std::string directory, const ManagerOptions& option
   } else if (!state_damage_.empty()) {
     warn(state_file_.io, state_damage_);
   }
+  adopt(state, contents);
   if (state) {
-    retention_.adopt(*state, directory_, name_, state_file_.io);
     recorded_.assign(state->all_model_checkpoint_paths.rbegin(), state->all_model_checkpoint_paths.rend());
     // Checkpoints of another name are what TensorFlow's manager resumes from, so we do if we have none of our own.
     const auto is_foreign = [&](const std::string& path) { return !is_of_series(path, name_); };
@@ -190,7 +245,7 @@ std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>
 }
 
 FolderView ManagedFolder::view() const {
-  FolderView view{latest_, listed(), best_};
+  FolderView view{latest_, listed(), best_, {}, highest_on_disk_};
   const auto count = [&](const std::string& path) {
     view.highest_number = std::max(view.highest_number, step_in_series(path, name_).value_or(INT64_MIN));
   };
@@ -211,6 +266,11 @@ std::vector<std::string> ManagedFolder::candidates() const {
   paths.insert(paths.end(), contents.checkpoints.rbegin(), contents.checkpoints.rend());
   std::set<std::string> names;
   std::erase_if(paths, [&](const std::string& path) { return !names.insert(base_name(path)).second; });
+  // A save that died leaves its lock. Data without one has lost its index, and is no reason to start afresh.
+  if (paths.empty() && storage_->traits().is_file_system) {
+    std::ranges::copy_if(contents.without_index, std::back_inserter(paths),
+                         [&](const std::string& path) { return !is_file(*storage_, lock_path(path)); });
+  }
   if (paths.empty() && !state_damage_.empty()) {
     throw CorruptError(fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, delete that file",
                                    state_damage_, quote(name_ + "-N")));
@@ -226,12 +286,19 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   best_ = rank_best(listed());
 }
 
-void ManagedFolder::make_way(const std::string& path) {
+void ManagedFolder::make_way(const std::string& path, const KeepNotes& notes) {
   const Contents contents = list_contents();
-  const auto exists = [&](const std::string& other) { return std::ranges::count(contents.checkpoints, other) != 0; };
-  if (contents.with_notes.contains(path) && exists(path) && !damaged_.contains(base_name(path)) &&
-      read_keep_notes(*storage_, path, state_file_.io).pinned) {
-    throw InvalidArgumentError(fmt::format("{} is pinned, so it cannot be overwritten; unpin it first", path));
+  if (std::ranges::count(contents.checkpoints, path) == 0) {
+    unrecorded_ = path;
+  } else if (!damaged_.contains(base_name(path))) {
+    refuse_to_overwrite_pin(*storage_, path, state_file_.io);
+    const double old = notes_on(path).metric.value_or(NAN);
+    const double now = notes.metric.value_or(NAN);
+    if (std::ranges::count(best_, path) != 0 && !(higher_is_better_ ? now >= old : now <= old)) {
+      throw InvalidArgumentError(fmt::format(
+          "{} is one of the best, with the metric {}, so only a save with as good a metric can overwrite it", path,
+          old));
+    }
   }
   try {
     clear_leftovers(contents);
@@ -282,16 +349,9 @@ void ManagedFolder::record(const std::string& path, const KeepNotes& notes) {
     if (damaged_.contains(base_name(other))) {
       return Standing::kDamaged;
     }
-    if (notes_on(other).pinned || std::ranges::count(best, other) != 0) {
-      return Standing::kProtected;
-    }
-    // Another process, such as an evaluator, may have pinned it since.
-    if (const KeepNotes now = max_to_keep_ ? read_keep_notes(*storage_, other, state_file_.io) : KeepNotes{};
-        now.pinned) {
-      notes_[base_name(other)] = now;
-      return Standing::kProtected;
-    }
-    return Standing::kOrdinary;
+    // A manager that was restarted without keep_best cannot tell which are the best, so it keeps all that may be.
+    const bool is_best = keep_best_ == 0 ? notes_on(other).metric.has_value() : std::ranges::count(best, other) != 0;
+    return is_best ? Standing::kProtected : Standing::kOrdinary;
   };
   try {
     retention_.record({.path = path, .series = name_, .state_file = state_file_, .standing = standing});
@@ -304,13 +364,18 @@ void ManagedFolder::record(const std::string& path, const KeepNotes& notes) {
 
   const std::vector<std::string> after = listed();
   const std::set<std::string> still_listed(after.begin(), after.end());
+  for (const std::string& name : damaged_) {
+    before.push_back(path_here(name));
+  }
   for (const std::string& other : before) {
-    if (!still_listed.contains(other) && !notes_on(other).pinned && notes_.erase(base_name(other)) != 0) {
+    if (!still_listed.contains(other) && notes_.erase(base_name(other)) != 0) {
       remove_quietly(*storage_, other + std::string(kKeepNotesSuffix));
     }
   }
   recorded_.assign(after.rbegin(), after.rend());
   state_damage_.clear();
+  state_version_ = state_version();
+  unrecorded_.clear();
   latest_ = path;
   best_ = std::move(best);
 }

@@ -32,6 +32,9 @@ class ManagedFolder {
   /// Reads the state file, or the folder if that cannot be trusted.
   ManagedFolder(std::string directory, const ManagerOptions& options);
 
+  /// Catches up with what others have saved to the folder. It reads the state file only if that has changed.
+  void refresh();
+
   FolderView view() const;
 
   /// What to resume from, in the order in which to try: the listed ones newest first, even if they are gone, and then
@@ -41,8 +44,9 @@ class ManagedFolder {
   /// Says that `path` was restored, after those that could not be read.
   void resumed(const std::string& path, const std::vector<std::string>& unreadable);
 
-  /// Before a save to `path`: removes what dead saves left. Throws InvalidArgumentError if `path` is pinned.
-  void make_way(const std::string& path);
+  /// Before a save to `path`: removes what dead saves left. Throws InvalidArgumentError if `path` is pinned, or is one
+  /// of the best and `notes` are worse.
+  void make_way(const std::string& path, const KeepNotes& notes);
 
   /// After it: writes the notes and the state file, and deletes the surplus.
   void record(const std::string& path, const KeepNotes& notes);
@@ -63,6 +67,9 @@ class ManagedFolder {
   Contents list_contents() const;
   std::optional<CheckpointState> read_trusted_state();
   CheckpointState state_from(const Contents& contents) const;
+  std::string state_version() const;
+  void load(const Contents& contents);
+  void adopt(const std::optional<CheckpointState>& state, const Contents& contents);
   void clear_leftovers(const Contents& contents);
   void choose_latest();
   std::vector<std::string> rank_best(const std::vector<std::string>& paths) const;
@@ -82,6 +89,11 @@ class ManagedFolder {
   std::vector<std::string> recorded_;
   /// Why the state file is not to be trusted, until a save has replaced it.
   std::string state_damage_;
+  /// Of the state file as last read or written.
+  std::optional<std::string> state_version_;
+  std::int64_t highest_on_disk_ = INT64_MIN;
+  /// A new checkpoint of ours that a failure kept out of the state file. Its number is not used up.
+  std::string unrecorded_;
   std::string latest_;
   std::vector<std::string> best_;
   /// These two go by base name.

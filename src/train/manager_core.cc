@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "format/wire.h"
+#include "storage/anchored_storage.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -119,14 +120,16 @@ ManagerCore::ManagerCore(std::shared_ptr<CheckpointCore> checkpoint, std::string
                          const ManagerOptions& options)
     : checkpoint_(std::move(checkpoint)),
       directory_(std::move(directory)),
-      io_(options.save.write.io),
+      io_(anchored(options.save.write.io, directory_)),
       group_(options.save.write.group),
       shared_(std::make_shared<Shared>()) {
   check_manager_options(options);
   // The manager before this one may still be writing to the folder.
-  settle_background_saves(io_);
+  settle_background_saves(join_path(directory_, options.checkpoint_name), io_);
+  ManagerOptions fixed = options;
+  fixed.save.write.io = io_;
   on_rank_zero("opening a manager's folder",
-               [&] { shared_->folder = std::make_unique<ManagedFolder>(directory_, options); });
+               [&] { shared_->folder = std::make_unique<ManagedFolder>(directory_, fixed); });
 }
 
 void ManagerCore::on_rank_zero(std::string_view step, const std::function<void()>& action) {
@@ -137,6 +140,11 @@ void ManagerCore::on_rank_zero(std::string_view step, const std::function<void()
   shared_->learn(agree(group_.get(), step, no_report, act));
 }
 
+void ManagerCore::refresh() {
+  settle_background_saves(join_path(directory_, "checkpoint"), io_);
+  on_rank_zero("reading the state file", [&] { shared_->folder->refresh(); });
+}
+
 FolderView ManagerCore::view() const {
   const std::unique_lock lock = lock_shared_state();
   return shared_->view;
@@ -144,6 +152,9 @@ FolderView ManagerCore::view() const {
 
 std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const ManagerSaveOptions& request,
                                              const ManagerOptions& options) {
+  if (request.metric && options.keep_best == 0) {
+    throw InvalidArgumentError("a metric has no effect unless the manager has keep_best");
+  }
   const std::optional<std::int64_t> step =
       options.checkpoint_interval ? std::optional(options.step_counter()) : std::nullopt;
   const std::optional<std::int64_t> last = shared_->last_step;
@@ -154,6 +165,14 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   }
 
   const CheckpointCore::Turn turn(*checkpoint_, io_);
+  refresh();
+  // Objects that were to be built after the restore have been by now, and this save is the first without the rest.
+  if (const std::shared_ptr<Restoration> resumed = std::exchange(resumed_, nullptr)) {
+    if (const std::optional<std::string> warning = resumed->parting_warning()) {
+      resumed->expect_partial();
+      warn(io_, *warning);
+    }
+  }
   const std::int64_t counter = checkpoint_->counter();
   const std::int64_t count = next_count(request.checkpoint_number ? counter : std::max(counter, view().highest_number));
   std::string path =
@@ -161,7 +180,7 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   const KeepNotes notes{request.metric, request.pin};
   const std::shared_ptr<Shared> shared = shared_;
   SaveSteps steps;
-  steps.make_way = [shared, path] { shared->folder->make_way(path); };
+  steps.make_way = [shared, path, notes] { shared->folder->make_way(path, notes); };
   steps.record = [shared, path, notes] {
     shared->folder->record(path, notes);
     return shared->encoded_view();
@@ -170,7 +189,9 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   steps.undo = [shared, last] { shared->last_step = last; };
   LiveObjects& live = objects();
   shared_->last_step = step;
-  checkpoint_->write_counted(turn, live, path, count, options.save, std::move(steps));
+  CheckpointOptions how = options.save;
+  how.write.io = io_;
+  checkpoint_->write_counted(turn, live, path, count, how, std::move(steps));
   return path;
 }
 
@@ -188,6 +209,7 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const Fre
 
 std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects) {
   const CheckpointCore::Turn turn(*checkpoint_, io_);
+  refresh();
   const std::string encoded =
       agree(group_.get(), "listing checkpoints", no_report,
             [&](const std::vector<std::string>&) { return encode_path_list(shared_->folder->candidates()); });
@@ -208,16 +230,20 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
     }
     const auto restore = [&] {
       for (std::size_t index = 0; index < faults.size(); ++index) {
-        warn(io_, fmt::format("resuming from {}, because the newer {} cannot be read: {}", path, unreadable[index],
+        warn(io_, fmt::format("resuming from {}, because {} cannot be read: {}", path, unreadable[index],
                               faults[index].substr(1)));
       }
       restoration->carry_out(*live);
+      if (const auto missing = restoration->failure(RestoreCheck::kExistingObjectsMatched, *live)) {
+        warn(io_, *missing);
+      }
       return "";
     };
     shared_->learn(agree(group_.get(), "restoring a checkpoint", restore, [&](const std::vector<std::string>&) {
       shared_->folder->resumed(path, unreadable);
       return shared_->encoded_view();
     }));
+    resumed_ = restoration;
     return Resumed{path, restoration};
   }
   if (!faults.empty()) {
@@ -233,6 +259,7 @@ std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path,
   }
   auto restoration = std::make_shared<Restoration>(path, CheckpointReadOptions{.read = {.io = io_}});
   restoration->prepare(objects);
+  restoration->require_some_match(objects);
   restoration->verify(group_ ? group_->rank() : 0, group_ ? group_->size() : 1);
   return restoration;
 }

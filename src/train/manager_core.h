@@ -40,6 +40,7 @@ class ManagerCore {
 
   std::optional<Resumed> restore_newest_whole(const FreshObjects& objects);
   std::shared_ptr<Restoration> open_verified(const std::string& path, LiveObjects& objects) const;
+  void refresh();
   void on_rank_zero(std::string_view step, const std::function<void()>& action);
 
   std::shared_ptr<CheckpointCore> checkpoint_;
@@ -47,6 +48,8 @@ class ManagerCore {
   IoOptions io_;
   std::shared_ptr<Collective> group_;
   std::shared_ptr<Shared> shared_;
+  /// From a restore until the next save.
+  std::shared_ptr<Restoration> resumed_;
 };
 
 }  // namespace tensorkeep::train

@@ -35,6 +35,9 @@ class Restoration {
   /// Between `prepare` and `carry_out`: as RestorePlan::verify.
   void verify(int rank, int ranks) const;
 
+  /// After `prepare`: throws MismatchError if both sides have values besides the counter, but none has matched.
+  void require_some_match(LiveObjects& objects) const;
+
   void carry_out(LiveObjects& objects);
 
   /// Restores what waits behind new edges. After a mismatch it is as if this had not been called.

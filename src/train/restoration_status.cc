@@ -76,6 +76,18 @@ std::vector<std::string> Restoration::unused(bool counter_too) const {
   return keys;
 }
 
+void Restoration::require_some_match(LiveObjects& objects) const {
+  if (std::ranges::any_of(values_, [](const StoredValue& value) { return value.taken && !value.is_counter; })) {
+    return;
+  }
+  const std::vector<std::string> stored = unused(false);
+  const std::vector<std::string> live = missing(objects, false);
+  if (!stored.empty() && !live.empty()) {
+    throw MismatchError(fmt::format("{}: none of its {} matches the program's {}; was an object renamed or wrapped?",
+                                    path_, listed_values(stored), listed_values(live)));
+  }
+}
+
 RestoreReport Restoration::report(LiveObjects& objects) const {
   RestoreReport report{.missing = missing(objects, graph_.has_value()), .unused = unused(true)};
   for (const StoredValue& value : values_) {

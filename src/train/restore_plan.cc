@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/dtypes.h"
+#include "core/errors.h"
 #include "core/text.h"
 
 namespace tensorkeep::train {
@@ -64,7 +65,7 @@ void RestorePlan::carry_out(LiveObjects& objects, const std::vector<Handle>& mat
     for (std::size_t index = 0; index < values.size(); ++index) {
       receivers_[index](std::exchange(values[index], {}));
     }
-    objects.finish_restore(matched);
+    with_context([&] { return reader_.path(); }, [&] { objects.finish_restore(matched); });
   });
 }
 

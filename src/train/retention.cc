@@ -15,6 +15,7 @@
 #include "core/errors.h"
 #include "storage/files.h"
 #include "storage/paths.h"
+#include "train/keep_notes.h"
 
 namespace tensorkeep::train {
 namespace {
@@ -112,7 +113,9 @@ std::pair<std::vector<KeptCheckpoint>, std::vector<KeptCheckpoint>> split_by_cou
       return !found || !found->complete();
     };
     if (standing != Standing::kDamaged && !(has_room && entries.size() > limit && lost_a_file())) {
-      (has_room || standing == Standing::kProtected ? kept : leaving).push_back(*entry);
+      const bool stays = has_room || standing == Standing::kProtected ||
+                         read_keep_notes(storage, entry->path, save.state_file.io).pinned;
+      (stays ? kept : leaving).push_back(*entry);
     }
   }
   std::ranges::reverse(kept);
@@ -126,6 +129,7 @@ std::vector<std::string> delete_surplus(const std::vector<std::string>& paths, c
     try {
       remove_checkpoint(path, {save.state_file.io, save.meta_graph_suffix, save.state_file.durable});
       deleted.push_back(path);
+      write_keep_notes(*storage_for(path, save.state_file.io), path, {}, false);
     } catch (const Error& error) {
       warn(save.state_file.io, fmt::format("the old checkpoint {} could not be deleted: {}", path, error.what()));
     }

@@ -210,7 +210,7 @@ def test_the_best_and_the_pinned_survive_restarts_and_a_lost_state_file(tmp_path
 
 
 def test_a_pin_from_another_process_and_damaged_notes_both_keep_a_checkpoint(tmp_path):
-    trainer = manage(tmp_path, 1)
+    trainer = manage(tmp_path, 1, keep_best=1)
     manage(tmp_path, 1).pin(trainer.save())
     trainer.save(metric=1)
     notes = tmp_path / "ckpt-2.tk-keep"
@@ -387,12 +387,14 @@ def test_exit_finishes_a_background_save(tmp_path, ending):
     assert tk.train.latest_checkpoint(tmp_path) == str(tmp_path / "c-1")
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", 1), ("del checkpoint", 1), ("del checkpoint; later()", 0)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("", 1), ("del checkpoint", 1), ("del checkpoint; later('.')", 0), ("later('other')", 1)]
+)
 def test_a_failure_that_nobody_collected_surfaces_at_exit(tmp_path, ending, status):
     result = run_script(
         tmp_path,
         f"""
-        later = lambda: tk.train.CheckpointManager(tk.train.Checkpoint(), "run", 1).save()
+        later = lambda folder: tk.train.CheckpointManager(tk.train.Checkpoint(), folder, 1).save()
         checkpoint.write("c", asynchronous=True, write_callbacks=[lambda: 1 / 0])
         {ending}
         """,
@@ -457,3 +459,77 @@ def test_the_iterator_yields_each_change_and_ends_at_its_timeout(tmp_path):
     found = list(tk.train.checkpoints_iterator(tmp_path, 0.05, timeout=0, timeout_fn=on_timeout))
     assert numbers(found) == [1, 3, 4]
     assert time.monotonic() - start >= 0.1
+
+
+def test_a_resume_that_matches_nothing_is_refused_and_a_partial_one_warns(tmp_path):
+    filled(tmp_path, 1)
+    with pytest.raises(tk.MismatchError, match="renamed"):
+        CheckpointManager(Checkpoint(net=np.zeros(4)), tmp_path, 1).restore_or_initialize()
+    manager = CheckpointManager(Checkpoint(a=np.zeros(4), new=np.zeros(1)), tmp_path, None)
+    with pytest.warns(tk.CheckpointWarning, match="nothing for 1 value .'new/"):
+        manager.restore_or_initialize()
+
+    manager = CheckpointManager(Checkpoint(), tmp_path, None)
+    manager.restore_or_initialize()
+    manager.checkpoint.a, manager.checkpoint.step = np.zeros(4), Variable(0)
+    with pytest.warns(tk.CheckpointWarning, match="no object took 1 value .'b/"):
+        manager.save()
+
+
+def test_a_manager_sees_what_was_saved_since_it_was_made(tmp_path):
+    old = filled(tmp_path, 1)
+    new, idle = manage(tmp_path), manage(tmp_path)
+    save(old, 2), save(old, 3)
+    assert (numbers([new.restore_or_initialize()]), values(new)) == ([3], {3})
+    Checkpoint().write(tmp_path / "ckpt-4")
+    assert numbers([idle.save(), new.save()]) == [5, 6]
+    assert on_disk(tmp_path) == [3, 4, 5, 6]
+
+
+def test_the_best_and_the_pinned_are_hard_to_lose(tmp_path):
+    manager = manage(tmp_path, 1, keep_best=1)
+    manager.save(1, pin=True), manager.save(10, metric=0.1)
+    for metric in (None, 0.9):
+        with pytest.raises(tk.InvalidArgumentError, match="one of the best"):
+            manager.save(10, metric=metric)
+    with pytest.raises(tk.InvalidArgumentError, match="pinned"):
+        Checkpoint().save(tmp_path / "ckpt")
+
+    Checkpoint().save(tmp_path / "plain")
+    forgetful = manage(tmp_path, 1)
+    with pytest.raises(tk.InvalidArgumentError, match="keep_best"):
+        forgetful.save(metric=1)
+    forgetful.save(), forgetful.save()
+    assert on_disk(tmp_path) == numbers(forgetful.checkpoints) == [1, 10, 12]
+
+    tk.train.Saver({"w": np.ones(1)}, max_to_keep=1).save(tmp_path / "ckpt", 13)
+    assert (on_disk(tmp_path), [path.name for path in tmp_path.glob("*.tk-keep")]) == ([1, 13], ["ckpt-1.tk-keep"])
+
+
+def test_relative_folders_do_not_follow_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elsewhere").mkdir()
+    manager = manage("run", 1)
+    checkpoint = Checkpoint()
+    checkpoint.save("plain/c", asynchronous=True, write_callbacks=[lambda: os.chdir("elsewhere")])
+    checkpoint.wait()
+    assert [manager.save(), manager.save(), manager.restore_or_initialize()] == ["run/ckpt-1", *["run/ckpt-2"] * 2]
+    assert (os.listdir(), on_disk(tmp_path / "run")) == ([], [2])
+    assert tk.train.latest_checkpoint(tmp_path / "plain") == str(tmp_path / "plain" / "c-1")
+
+
+def test_a_prefix_for_a_folder_and_data_without_an_index_are_no_fresh_start(tmp_path):
+    with pytest.raises(tk.InvalidArgumentError, match="is a checkpoint"):
+        manage(filled(tmp_path, 1).latest_checkpoint)
+    (tmp_path / "checkpoint").unlink(), (tmp_path / "ckpt-1.index").unlink()
+    with pytest.raises(tk.NotFoundError):
+        manage(tmp_path).restore_or_initialize()
+    (tmp_path / "ckpt-1.tk-lock").touch()
+    assert manage(tmp_path).restore_or_initialize() is None
+
+
+def test_a_read_waits_for_another_checkpoints_background_save(tmp_path):
+    writer, w = Checkpoint(w=np.ones(1)), np.zeros(1)
+    writer.save(tmp_path / "c", asynchronous=True, write_callbacks=[lambda: time.sleep(0.1)])
+    Checkpoint(w=w).restore(tmp_path).assert_consumed()
+    assert w == 1

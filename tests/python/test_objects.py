@@ -2,12 +2,14 @@
 
 import collections
 import copy
+import dataclasses
 import gc
 import json
 import os
 import random
 import subprocess
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -486,3 +488,48 @@ checkpoint.restore(checkpoint.save({str(tmp_path / "c")!r}))
 assert not {{"torch", "tensorflow", "keras", "jax", "fsspec", "mpi4py"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_dataclasses_and_the_state_dict_of_a_module_are_honoured(tmp_path):
+    @dataclasses.dataclass
+    class Parameters:
+        kernel: np.ndarray
+        rate: float = 0.1
+
+    class Both(Stateful, Module):
+        pass
+
+    step = same = Variable(1)
+    step += 3
+    step -= 1
+    path = Checkpoint(all=[Parameters(np.ones(1))], both=Both({"n": 5}), step=step).write(tmp_path / "c")
+    target = Checkpoint(all=[Parameters(np.zeros(1))], both=Both({}), step=Variable(0))
+    target.read(path).assert_consumed()
+    assert (target.all[0].kernel, target.both.state, int(target.step), step) == (1, {"n": 5}, 3, same)
+
+
+@pytest.mark.parametrize("value", [np.zeros(()) + 1, types.SimpleNamespace(w=[np.ones(1)]), iter([np.ones(1)])])
+def test_what_looks_like_state_is_not_dropped_in_silence(tmp_path, value):
+    with pytest.warns(tk.CheckpointWarning, match="left out") as caught:
+        Checkpoint(net={"it": value, "settings": types.SimpleNamespace(n=1), "act": np.tanh}).write(tmp_path / "c")
+    assert [str(one.message)[:4] for one in caught if "left out" in str(one.message)] == ["'it'"]
+
+
+def test_a_refusal_by_load_state_dict_names_the_checkpoint(tmp_path):
+    class Picky(Stateful):
+        def load_state_dict(self, state):
+            raise RuntimeError("not this")
+
+    path = Checkpoint(it=Stateful({})).write(tmp_path / "given")
+    with pytest.raises(tk.MismatchError, match=r"given.*partly restored.*not this"):
+        Checkpoint(it=Picky({})).read(path)
+
+
+def test_a_saver_follows_an_array_that_was_replaced_in_its_dict(tmp_path):
+    weights = {"w": np.zeros(1)}
+    saver = tk.train.Saver(weights)
+    weights["w"] = weights["w"] + 1
+    path = saver.save(tmp_path / "m")
+    weights["w"] = np.zeros(1)
+    saver.restore(path)
+    assert tk.load(path)["w"] == weights["w"] == 1

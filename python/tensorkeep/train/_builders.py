@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -205,14 +205,22 @@ class Engine:
         self.native = _native.Saver(settings)
         self._entries: list[Entry] | None = None
         self._stays_bound = False
+        # A dict that was given, and what it held when last looked at.
+        self._source: Mapping[str, Any] = {}
+        self._held: dict[str, Any] = {}
 
     @property
     def is_built(self) -> bool:
         return self._entries is not None
 
     def build(self, var_list: VarList) -> None:
+        self._bind(var_list, not self.settings.build_save)
+        self._source = var_list if isinstance(var_list, Mapping) else {}
+        self._held = dict(self._source)
+
+    def _bind(self, var_list: VarList, for_restore: bool) -> None:
         entries = entries_of(var_list)
-        self.native.bind(entries, not self.settings.build_save)
+        self.native.bind(entries, for_restore)
         self._entries = entries
         self._stays_bound = all(leaf.stays_in_place() for leaf in leaves_of(entries))
 
@@ -226,7 +234,11 @@ class Engine:
         """The native Saver, pointed at the variables as they are now."""
         with self.lock:
             entries = self._built_entries()
-            if not self._stays_bound:
+            if any(self._source.get(key, value) is not value for key, value in self._held.items()):
+                held = {key: self._source.get(key, value) for key, value in self._held.items()}
+                self._bind(held, for_restore)
+                self._held = held
+            elif not self._stays_bound:
                 self.native.bind(entries, for_restore)
             yield self.native
 

@@ -156,7 +156,7 @@ class Checkpoint(Module):
             object_map: Objects and their stand-ins. Ids and keys come from the first, values and names from the second.
             asynchronous: Return as soon as the values are copied, and write them on another thread. A failure is raised
                 by `wait` or by the next save or restore. If none of those comes it is printed, and unless a later save
-                succeeds the process ends with status 1. A process that exits normally finishes its saves first.
+                to that folder succeeds the process ends with status 1. Exit finishes all saves first.
             durable: False skips the syncs that make a save survive a power loss.
             max_shard_bytes: If not 0, the size up to which data files are filled.
             shard_of: Given a key and its size in bytes, chooses the data file for it, from 0.

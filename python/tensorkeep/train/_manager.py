@@ -154,9 +154,9 @@ class CheckpointManager:
         A failed save uses up neither its number nor its interval.
 
         Args:
-            checkpoint_number: The default is `save_counter`, moved past the numbers that are listed.
+            checkpoint_number: The default is `save_counter`, moved past the numbers in the folder.
             check_interval: False saves even if the interval has not passed, unless the step is that of the last save.
-            metric: What `keep_best` ranks by. A checkpoint without one, or with NaN, is never among the best.
+            metric: What `keep_best`, which it needs, ranks by. With none, or NaN, a checkpoint is never among the best.
             pin: Pins it from the start.
 
         Returns:
@@ -179,6 +179,8 @@ class CheckpointManager:
 
         Each checkpoint is verified before any of it is assigned. A damaged one is skipped with a warning, and stays on
         disk. If there are some but none is whole, this raises CorruptError, or NotFoundError if all are gone.
+        It raises MismatchError if no value matches, and warns of values that get nothing. The next save warns of
+        stored values that are still unused.
         """
         self._checkpoint.save_counter  # noqa: B018
         resumed: Any = self._core.restore_or_initialize(
@@ -197,7 +199,10 @@ class CheckpointManager:
     sync = wait
 
     def pin(self, prefix: StrPath) -> None:
-        """Keeps one of this manager's checkpoints from being deleted or overwritten, across restarts too."""
+        """Keeps one of this manager's checkpoints, across restarts too.
+
+        No manager or Saver deletes it, and no manager or Checkpoint overwrites it. Other calls, and TensorFlow, may.
+        """
         self._core.set_pinned(prefix, True)
 
     def unpin(self, prefix: StrPath) -> None:

@@ -54,9 +54,10 @@ def notes_on(module: Module) -> Notes:
 class Module:
     """An object whose attributes are saved with it, in the order in which they were set.
 
-    Arrays, tensors, variables, other modules, objects with a `state_dict`, and lists, tuples and dicts of those are its
-    children. Numbers, text, sets and anything else are left out. An attribute that is set after a restore gets its
-    stored values at once.
+    Arrays, tensors, variables, other modules, objects with a `state_dict`, and lists, tuples, dicts and dataclasses of
+    those are its children. Numbers, text, sets and anything else are left out, with a warning if they look like state.
+    An attribute that is set after a restore gets its stored values at once. A subclass that defines `state_dict` and
+    `load_state_dict` is saved through those instead.
 
     The elements of a list are known by their position, so a save refuses a list from which one was removed or replaced.
     If that is intended, set the attribute again.

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensorkeep._distributed import local_part
-from tensorkeep._errors import CorruptError
+from tensorkeep._errors import CorruptError, MismatchError
 from tensorkeep._types import Array
 from tensorkeep.train._layout import Layout, Path, StoredTensor, take_apart, torch_dtype
 from tensorkeep.train._values import (
@@ -158,7 +158,13 @@ class State:
             state.update({key: tensor.take() for key, tensor in self._own.items()})
             state.update({key: item for key, item in extras.items() if key in state and key not in self._own})
         self._live = None
-        self._set(state)
+        try:
+            self._set(state)
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise MismatchError(
+                f"a {type(self._owner).__name__} refused its stored state, so the objects are only partly restored "
+                f"({type(error).__name__}: {error})"
+            ) from error
 
     def _expect_layout(self, stored: bytes | None, live: Any) -> None:
         if stored is not None:

@@ -74,6 +74,12 @@ class Variable:
         self._array -= self._fitted(delta, scalar_fits=True)
         return self
 
+    def __iadd__(self, delta: ArrayLike) -> Variable:
+        return self.assign_add(delta)
+
+    def __isub__(self, delta: ArrayLike) -> Variable:
+        return self.assign_sub(delta)
+
     def _fitted(self, value: ArrayLike, scalar_fits: bool = False) -> NDArray[Any]:
         if self.dtype.kind in "biu" and np.asarray(value).dtype.kind not in "biu":
             raise MismatchError(f"variable {self.name!r} holds {self.dtype}, not {np.asarray(value).dtype}")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorkeep._distributed import Sharded
-from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep._types import Array
 from tensorkeep.train._containers import CONTAINERS, ListRecord, Watched, containers_in, items_of, unwatched
 from tensorkeep.train._module import (
@@ -34,6 +36,7 @@ from tensorkeep.train._values import (
     UNNAMED,
     VARIABLE_VALUE,
     Value,
+    is_tensor,
     value_in_place,
 )
 from tensorkeep.train._variable import PartitionedVariable, Variable
@@ -56,6 +59,7 @@ class Walker:
         self.objects: list[Any] = []
         self.checkpoint = checkpoint
         self.stored_layout: bytes | None = None
+        self._is_saving = False
         self._handles: dict[int, int] = {}
         self._tuples: dict[int, tuple[Any, bool]] = {}
         self.handle(self.require_trackable(root, "the root"))
@@ -78,6 +82,7 @@ class Walker:
     def describe(self, handle: int, purpose: int, stored_layout: bytes | None) -> Description:
         value = self.objects[handle]
         self.stored_layout = stored_layout
+        self._is_saving = purpose == SAVE
         description = (_describer_of_type(type(value)) or _describe_by_protocol)(self, value, purpose)
         if handle != 0 or self.checkpoint is None:
             return description
@@ -96,6 +101,8 @@ class Walker:
                 edges.append((name, self._handle_of_state_tensor(child)))
             elif describer is not _describe_nothing and self.is_trackable(child := unwatched(child)):
                 edges.append((name, self.handle(child)))
+            elif self._is_saving and (advice := _why_it_may_be_missed(child)):
+                warn(f"{name!r}, a {type(child).__name__}, is left out of the checkpoint; {advice}")
         return edges
 
     def state_of(self, owner: Any, purpose: int) -> State | None:
@@ -112,7 +119,7 @@ class Walker:
         if not self.is_trackable(value := unwatched(value)):
             raise InvalidArgumentError(
                 f"{what} cannot be a {type(value).__name__}: give an array, a Variable, a Module, an object with "
-                "state_dict and load_state_dict, or a list, tuple or dict of those"
+                "state_dict and load_state_dict, or a list, tuple, dict or dataclass of those"
             )
         return value
 
@@ -242,28 +249,56 @@ def _check_lists(walker: Walker, module: Module, children: list[tuple[str, Any]]
     notes.lists = {name: ListRecord(container) for name, container in containers.items()}
 
 
+def _describe_dataclass(walker: Walker, value: Any, purpose: int) -> Description:
+    return walker.edges(_fields_of(value)), (), ()
+
+
+def _fields_of(value: Any) -> list[tuple[str, Any]]:
+    if not dataclasses.is_dataclass(value):
+        return []
+    return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+
+
+def _why_it_may_be_missed(value: Any) -> str | None:
+    """Advice about a value that is not saved, if it looks like state all the same."""
+    if isinstance(value, np.number):
+        return "arithmetic turns an array without axes into a plain number, so keep it in a Variable"
+    if isinstance(value, _SKIPPED):
+        return None
+    if isinstance(value, Iterator) and not hasattr(value, "write"):
+        return "if it yields state, make a list of it"
+    if callable(value) or isinstance(value, type(sys)):
+        return None
+    held: Collection[Any] = value if isinstance(value, deque) else list(getattr(value, "__dict__", {}).values())
+    items = (item for one in containers_in(list(held)) for item in items_of(one))
+    if any(is_tensor(item) or isinstance(item, Module) or accessors_of(item) is not None for item in items):
+        return "it holds arrays, so make it a Module, a dataclass or a list, or name it in `untracked`"
+    return None
+
+
 def _is_foreign_variable(value: Any) -> bool:
     kind = type(value)
     return hasattr(kind, "__dlpack__") or (hasattr(kind, "assign") and hasattr(kind, "numpy"))
 
 
 def _follows_a_protocol(value: Any) -> bool:
-    return _is_foreign_variable(value) or accessors_of(value) is not None
+    if _is_foreign_variable(value) or accessors_of(value) is not None:
+        return True
+    return any(not isinstance(item, _SKIPPED) for _, item in _fields_of(value))
 
 
 def _describe_by_protocol(walker: Walker, value: Any, purpose: int) -> Description:
     if _is_foreign_variable(value):
         return _describe_tensor(walker, value, purpose)
+    if accessors_of(value) is None:
+        return _describe_dataclass(walker, value, purpose)
     state = walker.state_of(value, purpose)
     return ((), (), ()) if state is None else (walker.edges(state.children.items()), state.values, ())
 
 
 def _choose_describer(kind: type) -> Describer | None:
     """None if only an instance can tell. The first base that fits decides."""
-    torch = sys.modules.get("torch")
-    is_torch_module = torch is not None and issubclass(kind, torch.nn.Module)
-    has_state_dict = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
-    if is_torch_module or (has_state_dict and not issubclass(kind, Module)):
+    if hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict"):
         return _describe_by_protocol
     describers: tuple[tuple[Any, Describer], ...] = (
         (_SKIPPED, _describe_nothing),
