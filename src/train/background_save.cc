@@ -120,7 +120,14 @@ void run_job(const std::shared_ptr<SaveJob>& job, const std::string& path, std::
       const Error safe(fmt::format("tensorkeep: error: the background save of {} failed: {}\n", path, cause));
       job->complaint = safe.what();
     }
-    job->failure = std::move(failure);
+    if (!job->abandoned) {
+      job->failure = std::exchange(failure, nullptr);
+    }
+  }
+  // An exception may belong to an interpreter, so it must go unlocked, and while exit still waits for this thread.
+  failure = nullptr;
+  {
+    const std::unique_lock lock = lock_shared_state();
     job->finished = true;
     retire_if_orphaned(job);
   }
@@ -143,7 +150,10 @@ BackgroundSave::BackgroundSave(const std::string& path, std::string folder, std:
 
 BackgroundSave::~BackgroundSave() {
   if (job_->process == getpid()) {
+    // Declared first, so that it is destroyed here and after the lock is released.
+    std::exception_ptr failure;
     const std::unique_lock lock = lock_shared_state();
+    failure = std::exchange(job_->failure, nullptr);
     job_->abandoned = true;
     retire_if_orphaned(job_);
   }

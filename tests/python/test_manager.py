@@ -468,6 +468,7 @@ def test_a_resume_that_matches_nothing_is_refused_and_a_partial_one_warns(tmp_pa
     manager = CheckpointManager(Checkpoint(a=np.zeros(4), new=np.zeros(1)), tmp_path, None)
     with pytest.warns(tk.CheckpointWarning, match="nothing for 1 value .'new/"):
         manager.restore_or_initialize()
+    manager.restore_status.expect_partial()
 
     manager = CheckpointManager(Checkpoint(), tmp_path, None)
     manager.restore_or_initialize()
