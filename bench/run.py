@@ -15,7 +15,7 @@ import report
 from model import ROOT, Row, Setting
 from worker import Worker
 
-SUITES = ["engine", "saver", "objects", "convert", "inspect", "distributed", "reliability"]
+SUITES = ["engine", "saver", "objects", "convert", "arithmetic", "distributed", "reliability"]
 RESULTS = ROOT / "build" / "benchmark.json"
 
 # A peer this slow is not a close call, so its first run is its only one.
@@ -60,7 +60,7 @@ def main() -> None:
 
     sys.path.insert(0, str(ROOT / "python"))
     os.environ.update(PYTHONPATH=str(ROOT / "python"), TF_CPP_MIN_LOG_LEVEL="3")
-    modules = [f"suites.{name}" for name in SUITES if (ROOT / "bench" / "suites" / f"{name}.py").exists()]
+    modules = [f"suites.{name}" for name in SUITES]
     rows = [(module, row) for module in modules for row in importlib.import_module(module).ROWS]
     # With --only, the docs keep the latest results of the other rows.
     results = json.loads(RESULTS.read_text()) if options.write_docs and RESULTS.exists() else {}

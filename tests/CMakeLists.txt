@@ -21,6 +21,4 @@ foreach(suite core storage format checkpoint saver objects inspect convert distr
 endforeach()
 
 add_subdirectory(mpi)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/reliability/CMakeLists.txt)
-  add_subdirectory(reliability)
-endif()
+add_subdirectory(reliability)

@@ -217,6 +217,6 @@ ROWS = [
             Contender("s3fs, parallel ranges", partial(s3_load, s3fs_download), False),
             Contender(PROBE, partial(s3_load, bare_download), False),
         ],
-        {"s3fs, parallel ranges": 0.8},
+        {"s3fs, parallel ranges": 0.8, PROBE: 0.8},
     ),
 ]
