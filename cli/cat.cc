@@ -18,6 +18,7 @@
 #include "tensorkeep/reader.h"
 #include "tools/destination.h"
 #include "tools/numpy_index.h"
+#include "tools/tensor_aliases.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -80,6 +81,9 @@ Examples:
     IoOptions silent = io;
     silent.progress = nullptr;
     const Reader reader = Reader::open(path_, {.io = silent});
+    if (const TensorInfo* meant = reader.find(name_) != nullptr ? nullptr : TensorAliases(reader).find(name_)) {
+      name_ = meant->name;
+    }
     const TensorInfo& tensor = reader.info(name_);
     const auto describe = [&] { return fmt::format("{}: tensor {}", reader.path(), quote(name_)); };
     const IndexedPart part = with_context(describe, [&] { return parse_index(index_, tensor.shape); });

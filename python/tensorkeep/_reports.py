@@ -143,6 +143,9 @@ class Diff:
     def same(self) -> bool:
         return not self.differences
 
+    def __bool__(self) -> bool:
+        raise TypeError("a Diff could be true for the same or for different; test `.same` or `.differences`")
+
 
 @dataclass(frozen=True)
 class Average:

@@ -10,19 +10,32 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from tensorkeep._errors import InvalidArgumentError, UnsupportedError
+from tensorkeep import _native
+from tensorkeep._errors import CorruptError, Error, InvalidArgumentError, NotFoundError, UnsupportedError
+from tensorkeep.train._drop_in_names import DType
 
-_READING = ("NewCheckpointReader", "latest_checkpoint", "list_variables", "load_checkpoint", "load_variable")
+_READING = (
+    "NewCheckpointReader",
+    "checkpoint_exists",
+    "get_checkpoint_state",
+    "latest_checkpoint",
+    "list_variables",
+    "load_checkpoint",
+    "load_variable",
+)
+_ERRORS = {
+    "OpError": Error,
+    "NotFoundError": NotFoundError,
+    "DataLossError": CorruptError,
+    "InvalidArgumentError": InvalidArgumentError,
+}
+_ROOTS = ("tensorflow", "tensorflow.compat.v1", "tensorflow.compat.v2")
 
 # Each module, and what it takes from `tensorkeep.train`. Scripts of different ages reach the same functions these ways.
 _MODULES: dict[str, tuple[str, ...]] = {
-    "tensorflow": (),
-    "tensorflow.train": _READING,
+    **{f"{root}{part}": () for root in _ROOTS for part in ("", ".errors")},
+    **{f"{root}.train": _READING for root in _ROOTS},
     "tensorflow.compat": (),
-    "tensorflow.compat.v1": (),
-    "tensorflow.compat.v1.train": _READING,
-    "tensorflow.compat.v2": (),
-    "tensorflow.compat.v2.train": _READING,
     "tensorflow.python": (),
     "tensorflow.python.pywrap_tensorflow": ("NewCheckpointReader",),
     "tensorflow.python.training": (),
@@ -49,6 +62,10 @@ class _StandInModule(ModuleType):
             return importlib.import_module(full_name)
         if name in _MODULES[self.__name__]:
             return getattr(importlib.import_module("tensorkeep.train"), name)
+        if self.__name__.endswith(".errors") and name in _ERRORS:
+            return _ERRORS[name]
+        if self.__name__ in _ROOTS and _native.describe_dtype(name)[0] != 0:
+            return DType(name)
         raise _NeedsTensorFlowError(_refusal(full_name))
 
 
@@ -74,9 +91,9 @@ _IMPORTER = _StandInImporter()
 def stand_in_for_tensorflow(*, force: bool = False) -> bool:
     """Makes `import tensorflow` work where TensorFlow is absent, for scripts that only read checkpoints with it.
 
-    The module has `train.list_variables`, `load_variable`, `load_checkpoint`, `NewCheckpointReader` and
-    `latest_checkpoint`, also under `compat.v1`. Anything else on it raises an error that says so. Some libraries take
-    any module of that name for the real one, so import them before this call.
+    The module has the functions of `tf.train` that find and read checkpoints, the dtypes, and the errors that reading
+    raises, also under `compat.v1`. Anything else on it raises an error that says so. Some libraries take any module of
+    that name for the real one, so import them before this call.
 
     Args:
         force: Stand in even if TensorFlow is installed, which saves the time that it takes to load.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <string_view>
+#include <utility>
 
 #include "checkpoint/file_names.h"
 #include "storage/files.h"
@@ -100,6 +101,19 @@ std::optional<ForeignFile> identify_text(std::string_view head) {
   return std::nullopt;
 }
 
+/// In binary data, several line feeds that all follow a carriage return are no accident.
+std::optional<ForeignFile> identify_text_transfer(std::string_view head) {
+  std::size_t line_ends = 0;
+  for (std::size_t at = head.find("\r\n"); at != std::string_view::npos; at = head.find("\r\n", at + 1)) {
+    ++line_ends;
+  }
+  if (line_ends < 2 || std::cmp_not_equal(line_ends, std::ranges::count(head, '\n')) || is_plain_text(head)) {
+    return std::nullopt;
+  }
+  return ForeignFile{"a binary file whose line ends were converted to CRLF, as if it were text",
+                     "copy it again in binary mode; in Git, mark it `binary` in .gitattributes"};
+}
+
 /// Kinds that have no magic number, so that the name has to agree.
 std::optional<ForeignFile> identify_by_name(std::string_view name, std::string_view head) {
   if (head.starts_with('\x80') && (name.ends_with(".pkl") || name.ends_with(".pickle"))) {
@@ -134,7 +148,7 @@ std::optional<ForeignFile> identify_head(const std::string& path, std::string_vi
     }
   }
   for (const std::optional<ForeignFile>& found :
-       {identify_zip(head), identify_text(head), identify_by_name(path, head)}) {
+       {identify_zip(head), identify_text(head), identify_by_name(path, head), identify_text_transfer(head)}) {
     if (found) {
       return found;
     }

@@ -150,6 +150,9 @@ class Locator {
         sniff_file(storage_, path) == FileContents::kSafetensors) {
       return {Format::kSafetensors, path};
     }
+    if (path.ends_with(".npz") && sniff_file(storage_, path) == FileContents::kOther) {
+      return {Format::kNpz, path};
+    }
     return {Format::kV1, path, {path}};
   }
 
@@ -206,8 +209,18 @@ class Locator {
     }
     if (found) {
       found->state_file = state_file;
+      warn_if_outside(folder, *found);
     }
     return found;
+  }
+
+  /// A copy of a folder that lacks its newest checkpoint can still lead to the original's.
+  void warn_if_outside(const std::string& folder, const Location& found) {
+    if (found.path != join_path(folder, base_name(found.path)) &&
+        !join_path(storage_.canonical(folder_of(found.path)), "")
+             .starts_with(join_path(storage_.canonical(folder), ""))) {
+      warn(io_, fmt::format("{} leads outside its folder, to {}", found.state_file, found.path));
+    }
   }
 
   /// A folder with one checkpoint needs no state file to choose.
@@ -231,7 +244,7 @@ class Locator {
     const std::vector<std::string> paths = paths_in_folder(storage_, folder);
     const std::vector<std::string> all = checkpoints_among(storage_, paths);
     if (all.size() > 1) {
-      throw NotFoundError(fmt::format("{}: no state file says which of its {} is meant; name one of:{}",
+      throw NotFoundError(fmt::format("{}: it has {}, and no state file names any of them; name one of:{}",
                                       folder.empty() ? "." : folder, counted(all.size(), "checkpoint"),
                                       candidate_lines(all)));
     }

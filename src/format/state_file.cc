@@ -1,6 +1,7 @@
 #include "format/state_file.h"
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <cmath>
@@ -55,6 +56,25 @@ train::CheckpointState parse_state_fields(std::string_view text) {
   return state;
 }
 
+/// People type Windows paths with single backslashes, which the format takes for escapes.
+train::CheckpointState parse_state_as_meant(std::string_view text) {
+  static const RE2 windows_path(R"(["'](?:[A-Za-z]:|\.\.?)\\[^\\])", RE2::Latin1);
+  if (text.find('\\') == std::string_view::npos || text.find(R"(\\)") != std::string_view::npos) {
+    return parse_state_fields(text);
+  }
+  std::string doubled(text);
+  try {
+    // A sealed file is ours, so its escapes are real.
+    if (text.find(kSealMark) != std::string_view::npos || !RE2::PartialMatch(doubled, windows_path)) {
+      return parse_state_fields(text);
+    }
+  } catch (const CorruptError&) {
+    // If the backslashes are not to blame, this fails again below.
+  }
+  RE2::GlobalReplace(&doubled, RE2(R"(\\)", RE2::Latin1), R"(\\\\)");
+  return parse_state_fields(doubled);
+}
+
 Seal check_seal(std::string_view text, const train::CheckpointState& state) {
   const std::size_t mark = text.rfind(kSealMark);
   const std::string_view digits =
@@ -83,7 +103,7 @@ StateFile parse_state_file(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) {
     throw CorruptError("it holds NUL bytes, so it is damaged or was saved as UTF-16; a state file is UTF-8 text");
   }
-  StateFile file{parse_state_fields(text)};
+  StateFile file{parse_state_as_meant(text)};
   if (file.state.model_checkpoint_path.empty()) {
     throw CorruptError(text.empty() ? "it is empty" : fmt::format("it has no {}", kNewestField));
   }

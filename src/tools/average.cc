@@ -7,15 +7,17 @@
 
 #include "checkpoint/folder_survey.h"
 #include "core/cast.h"
+#include "core/copy.h"
 #include "core/dtypes.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "tensorkeep/arithmetic.h"
 #include "tensorkeep/state_file.h"
+#include "tools/convert_plan.h"
 #include "tools/destination.h"
 #include "tools/lanes.h"
 #include "tools/name_filter.h"
-#include "tools/streamed_copy.h"
+#include "tools/tensor_aliases.h"
 #include "tools/tile_scan.h"
 
 namespace tensorkeep {
@@ -68,14 +70,7 @@ class MeanProducer {
  public:
   explicit MeanProducer(std::span<const Reader> sources) : sources_(sources) {}
 
-  StreamedTensor mean_of(const TensorInfo& tensor) {
-    return {.dtype = tensor.dtype,
-            .shape = tensor.shape,
-            .produce = [this, &tensor](const Slice& part, const MutableTensorView& out) { produce(tensor, part, out); },
-            .batch_bytes = kAveragedAtOnce * element_size(real_dtype_of(tensor.dtype))};
-  }
-
- private:
+  /// Fills the dense `out`.
   void produce(const TensorInfo& tensor, const Slice& part, const MutableTensorView& out) {
     const DType real = real_dtype_of(tensor.dtype);
     const std::size_t size = element_size(real);
@@ -100,6 +95,7 @@ class MeanProducer {
     spare_.splice(spare_.begin(), borrowed);
   }
 
+ private:
   static void add_block(double* sums, DType dtype, const void* values, std::size_t count, bool is_first) {
     if (dtype == DType::kFloat64) {
       add_to_sums(sums, static_cast<const double*>(values), count, is_first);
@@ -126,6 +122,31 @@ class MeanProducer {
   std::span<const Reader> sources_;
   std::mutex mutex_;
   std::list<Scratch> spare_;
+};
+
+bool is_averaged(DType dtype) { return traits_of(real_dtype_of(dtype)).kind == NumberKind::kFloat; }
+
+class MeanValue final : public LazyTensor {
+ public:
+  MeanValue(MeanProducer& producer, const TensorInfo& tensor)
+      : LazyTensor(tensor.dtype, tensor.shape, element_size(tensor.dtype),
+                   kAveragedAtOnce * element_size(real_dtype_of(tensor.dtype)) / element_size(tensor.dtype), false),
+        producer_(producer),
+        tensor_(tensor) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    if (is_dense(out)) {
+      producer_.produce(tensor_, box, out);
+      return;
+    }
+    Tensor dense = allocate_tensor(dtype(), out.shape);
+    producer_.produce(tensor_, box, dense.mutable_view());
+    copy_elements(dense.view(), out);
+  }
+
+ private:
+  MeanProducer& producer_;
+  const TensorInfo& tensor_;
 };
 
 /// The checkpoints of a training folder, oldest first.
@@ -171,13 +192,14 @@ void require_same_tensors(const Reader& source, const Reader& last, const NameFi
   };
   std::vector<std::string> lines;
   for (const Reader* side : {&source, &last}) {
+    const TensorAliases aliases(*side);
     for (const TensorInfo& tensor : side->tensors()) {
       const TensorInfo* here = source.find(tensor.name);
       const TensorInfo* there = last.find(tensor.name);
       const bool is_new = side == &source || here == nullptr;
       const bool agree =
           here != nullptr && there != nullptr && here->dtype == there->dtype && here->shape == there->shape;
-      if (is_new && !agree && filter.keeps(tensor.name)) {
+      if (is_new && !agree && aliases.is_kept(filter, tensor)) {
         lines.push_back(fmt::format("{} is {} in the first, {} in the second", quote(tensor.name), describe(here),
                                     describe(there)));
       }
@@ -206,20 +228,22 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   }
   check_destination(target, format, readers, options.force, options.io);
 
+  // Choosing tensors, keeping an object graph true and exporting readable names are all as in a conversion.
   MeanProducer means(readers);
-  Writer writer(target, {.io = options.io, .format = format, .durable = options.durable});
-  for (const TensorInfo& tensor : last.tensors()) {
-    if (filter.keeps(tensor.name)) {
-      require_stored(last, tensor);
-      const bool is_averaged = traits_of(real_dtype_of(tensor.dtype)).kind == NumberKind::kFloat;
-      writer.add(tensor.name, is_averaged ? means.mean_of(tensor) : streamed_copy(last, tensor));
-      ++(is_averaged ? result.averaged : result.copied);
-    }
+  ConvertOptions writing{.io = options.io};
+  writing.include = options.include;
+  writing.exclude = options.exclude;
+  writing.durable = options.durable;
+  ConvertPlan plan(last, format);
+  plan.value_of = [&](const TensorInfo& tensor) -> Lazy {
+    require_stored(last, tensor);
+    return is_averaged(tensor.dtype) ? std::make_shared<MeanValue>(means, tensor) : lazy_stored(last, tensor);
+  };
+  Conversion conversion = carry_out(ConvertRequest(writing), plan, target);
+  for (const Conversion::Written& written : conversion.written) {
+    ++(is_averaged(written.dtype) ? result.averaged : result.copied);
   }
-  if (result.averaged + result.copied == 0 && !last.tensors().empty()) {
-    throw InvalidArgumentError("the filters leave no tensor to average; an expression must match a whole name");
-  }
-  result.path = writer.commit();
+  result.path = std::move(conversion.path);
   return result;
 }
 

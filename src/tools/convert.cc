@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "checkpoint/export_plan.h"
 #include "checkpoint/open_checkpoint.h"
@@ -96,6 +97,21 @@ void warn_of_lost_metadata(const ConvertPlan& plan, const IoOptions& io) {
   }
 }
 
+void warn_of_restore_only_dtypes(const ConvertPlan& plan, const IoOptions& io) {
+  constexpr std::array kLoadable = {DType::kFloat32, DType::kFloat64, DType::kInt8, DType::kInt16, DType::kInt32,
+                                    DType::kInt64,   DType::kUInt8,   DType::kBool, DType::kString};
+  std::vector<std::string> names;
+  for (const ConvertOutput& output : plan.outputs) {
+    if (plan.format == Format::kV1 && std::ranges::find(kLoadable, output.written.dtype) == kLoadable.end()) {
+      names.push_back(fmt::format("{} ({})", quote(output.written.name), dtype_name(output.written.dtype)));
+    }
+  }
+  if (!names.empty()) {
+    warn(io,
+         listed_briefly("from V1, TensorFlow's Saver restores these but its load_checkpoint cannot read them:", names));
+  }
+}
+
 void warn_of_lossy_casts(const ConvertPlan& plan, const IoOptions& io) {
   std::vector<std::string> names;
   for (std::size_t tensor = 0; tensor < plan.cast_lost.size(); ++tensor) {
@@ -138,13 +154,20 @@ Writer converted_checkpoint_writer(const std::string& destination, Format format
 Conversion convert(std::string_view source, const std::string& destination, const ConvertOptions& options) {
   const ConvertRequest request(options);
   const Format format = destination_format(destination, options.format);
-  Writer writer = converted_checkpoint_writer(destination, format, options);
+  // A wrong call is refused before anything is opened.
+  converted_checkpoint_writer(destination, format, options);
   // The Writer reports the progress of the whole job.
   ReadOptions reading{options.io};
   reading.io.progress = nullptr;
   ConvertPlan plan(Reader::open(source, reading), format);
   check_destination(destination, format, {&plan.reader, 1}, options.force || options.dry_run, options.io);
+  plan.offers_promotion = true;
+  return carry_out(request, plan, destination);
+}
 
+Conversion carry_out(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination) {
+  const ConvertOptions& options = request.options;
+  Writer writer = converted_checkpoint_writer(destination, plan.format, options);
   select_inputs(request, plan);
   map_inputs(request, plan);
   if (plan.outputs.empty() && plan.reader.tensors().size() > (plan.graph ? 1 : 0)) {
@@ -158,6 +181,7 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   refuse_bad_output_names(plan);
   refuse_what_format_cannot_hold(plan, destination);
   warn_of_lost_metadata(plan, options.io);
+  warn_of_restore_only_dtypes(plan, options.io);
   if (options.dry_run) {
     return describe_conversion(plan, destination);
   }

@@ -162,7 +162,7 @@ class InputMapper {
       dtype = *options_.cast;
       cast_any_ = true;
     }
-    Lazy value = lazy_stored(plan_.reader, stored);
+    Lazy value = plan_.value_of(stored);
     if (dtype == stored.dtype) {
       return value;
     }

@@ -92,6 +92,11 @@ void ConvertPlan::refuse_unmatched(const std::string& what) const {
     const std::size_t tensor = inputs.empty() ? count / 2 : inputs[inputs.size() / 2].tensor;
     example = fmt::format("; it must match a whole name, such as {}", quote(names_of(tensor)[0]));
   }
+  if (keeps_graph && what.starts_with("rename")) {
+    example +=
+        ". TensorFlow restores objects by their paths, so only those can be renamed, not a variable's own name; "
+        "`tensorkeep tree` shows them";
+  }
   throw InvalidArgumentError(fmt::format("{}: {} matches no tensor{}", reader.path(), what, example));
 }
 

@@ -70,6 +70,15 @@ struct ConvertPlan {
   /// Whether the result is an object checkpoint too.
   bool keeps_graph = false;
 
+  /// The values of a tensor: the stored ones, unless another tool supplies its own.
+  std::function<Lazy(const TensorInfo&)> value_of = [this](const TensorInfo& tensor) {
+    return lazy_stored(reader, tensor);
+  };
+  /// Sorted names of tensors that cannot be read, and so are left out.
+  std::span<const std::string> lost;
+  /// Whether the user could have asked for moving averages to be promoted.
+  bool offers_promotion = false;
+
   std::vector<ConvertInput> inputs;
   std::vector<ConvertOutput> outputs;
   std::vector<Conversion::LeftOut> left_out;
@@ -98,6 +107,9 @@ class TrackedPatterns {
   std::string_view option_;
   std::vector<bool> matched_;
 };
+
+/// Runs all the stages, and writes the result. The destination must have passed check_destination.
+Conversion carry_out(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination);
 
 /// Fills `inputs`. The tensor that holds the object graph is never among them.
 void select_inputs(const ConvertRequest& request, ConvertPlan& plan);

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "checkpoint/export_plan.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -74,6 +76,9 @@ class InputSelector {
   }
 
   std::string reason_to_leave_out(std::size_t tensor) {
+    if (std::ranges::binary_search(plan_.lost, name_of(tensor))) {
+      return "is lost";
+    }
     const bool has_filter = !request_.include.empty() || !request_.exclude.empty();
     const std::vector<std::string> names = has_filter ? plan_.names_of(tensor) : std::vector<std::string>();
     const bool is_included = include_.match_any(names) || request_.include.empty();
@@ -107,7 +112,7 @@ class InputSelector {
     if (options_.strip_optimizer && !stripped_any_) {
       warn(options_.io, fmt::format("{}: no optimizer was found to strip", path));
     }
-    if (!options_.promote_averages && !roles_.weight_of_average.empty()) {
+    if (plan_.offers_promotion && !options_.promote_averages && !roles_.weight_of_average.empty()) {
       warn(options_.io, fmt::format("{}: it has a moving average for {}; to make the averages the weights, give "
                                     "--promote-averages (in Python, promote_averages=True)",
                                     path, counted(roles_.weight_of_average.size(), "weight")));

@@ -7,12 +7,14 @@
 #include <set>
 #include <vector>
 
+#include "checkpoint/diagnosis.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/open_checkpoint.h"
 #include "checkpoint/safetensors_names.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "storage/paths.h"
+#include "tools/name_filter.h"
 
 namespace tensorkeep {
 namespace {
@@ -73,6 +75,21 @@ std::set<std::string> canonical_files_of(const Reader& source) {
   return canonical;
 }
 
+/// A V2 prefix may be called anything, but these endings promise something else.
+void refuse_misleading_ending(std::string_view path) {
+  static const NamePattern other_format(
+      R"((?is).*\.(h5|hdf5|keras|pt|pth|npy|npz|onnx|pb|pkl|tflite|gguf|safetensors?))");
+  static const NamePattern own_file(R"((?s).*\.(index|meta|data-\d{5}-of-\d{5}))");
+  const bool is_own = own_file.matches(path);
+  if (is_own || other_format.matches(path)) {
+    throw InvalidArgumentError(fmt::format(
+        "{}: {}. For a V2 prefix of just this name, ask for the format v2", path,
+        is_own
+            ? "a V2 checkpoint is named by its prefix, so leave the ending off"
+            : "tensorkeep writes no such file; end the name in .safetensors or .npz, or give a prefix with no ending"));
+  }
+}
+
 }  // namespace
 
 Format parse_format(std::string_view name) {
@@ -94,6 +111,9 @@ Format destination_format(std::string_view path, std::optional<Format> asked) {
   if (implied && asked && implied != asked) {
     throw InvalidArgumentError(fmt::format("{}: the name stands for the format {}, but {} was asked for", path,
                                            format_name(*implied), format_name(*asked)));
+  }
+  if (!implied && !asked) {
+    refuse_misleading_ending(path);
   }
   return implied.value_or(asked.value_or(Format::kV2));
 }
@@ -117,6 +137,11 @@ void check_destination(const std::string& path, Format format, std::span<const R
       *storage, join_path(folder.empty() ? folder : storage->canonical(folder), base_name(path)), format);
   if (files.empty()) {
     return;
+  }
+  // Only V2 leaves a file of its own name in place.
+  if (format != Format::kV2 && is_file(*storage, files.front()) &&
+      sniff_file(*storage, files.front()) == FileContents::kStateFile) {
+    throw InvalidArgumentError(fmt::format("{}: it is the state file of its folder; choose another destination", path));
   }
   for (const Reader& source : sources) {
     const std::set<std::string> read = canonical_files_of(source);

@@ -15,7 +15,8 @@ namespace tensorkeep {
 Format parse_format(std::string_view name);
 
 /// The format to write at `path`: safetensors or npz if it ends that way, otherwise `asked` or else V2.
-/// Throws InvalidArgumentError if the ending contradicts `asked`.
+/// Throws InvalidArgumentError if the ending contradicts `asked` or, with nothing asked, is that of another kind of
+/// file.
 Format destination_format(std::string_view path, std::optional<Format> asked = std::nullopt);
 
 /// Throws unless a tool may write a checkpoint of `format` at `path`: InvalidArgumentError if `path` is a folder, or if

@@ -11,7 +11,7 @@
 #include "core/dtypes.h"
 #include "tensorkeep/arithmetic.h"
 #include "tools/lanes.h"
-#include "tools/name_filter.h"
+#include "tools/tensor_aliases.h"
 #include "tools/tile_scan.h"
 
 namespace tensorkeep {
@@ -191,23 +191,47 @@ class TileComparison {
   ValueDifference result_;
 };
 
-/// Every chosen name of either checkpoint, in order. Those whose values can be compared have `values`.
-std::vector<TensorDifference> pair_by_name(const Reader& a, const Reader& b, const NameFilter& filter) {
+/// Every chosen tensor of either checkpoint, with its counterpart: the one of the same name or, between an object
+/// checkpoint and one that is not, the one that an export would call so. Pairs that can be compared have `values`.
+std::vector<TensorDifference> pair_tensors(const Reader& a, const Reader& b, const NameFilter& filter) {
+  const TensorAliases a_aliases(a);
+  const TensorAliases b_aliases(b);
+  const bool a_leads = !a_aliases.empty() || b_aliases.empty();
+  const Reader& other = a_leads ? b : a;
+  const TensorAliases& aliases = a_leads ? a_aliases : b_aliases;
+  const bool is_export = !aliases.empty() && other.find(train::kObjectGraphKey) == nullptr;
   std::vector<TensorDifference> pairs;
-  auto next_a = a.tensors().begin();
-  auto next_b = b.tensors().begin();
-  while (next_a != a.tensors().end() || next_b != b.tensors().end()) {
-    const int order = next_a == a.tensors().end()   ? 1
-                      : next_b == b.tensors().end() ? -1
-                                                    : next_a->name.compare(next_b->name);
-    TensorDifference pair{order <= 0 ? &*next_a++ : nullptr, order >= 0 ? &*next_b++ : nullptr};
-    if (order == 0 && pair.a->shape == pair.b->shape && holds_strings(pair.a->dtype) == holds_strings(pair.b->dtype)) {
+  const auto add = [&](const TensorInfo* leading, const TensorInfo* following) {
+    TensorDifference& pair =
+        pairs.emplace_back(TensorDifference{a_leads ? leading : following, a_leads ? following : leading});
+    if (pair.a != nullptr && pair.b != nullptr && pair.a->shape == pair.b->shape &&
+        holds_strings(pair.a->dtype) == holds_strings(pair.b->dtype)) {
       pair.values.emplace();
     }
-    if (filter.keeps(pair.name())) {
-      pairs.push_back(pair);
+  };
+  std::vector<bool> is_paired(other.tensors().size());
+  for (const TensorInfo& tensor : (a_leads ? a : b).tensors()) {
+    const TensorInfo* match = other.find(tensor.name);
+    if (match == nullptr && is_export) {
+      const std::optional<std::string> exported = aliases.exported_name(tensor);
+      if (!exported) {
+        continue;
+      }
+      match = other.find(*exported);
+    }
+    if (match != nullptr) {
+      is_paired[match - other.tensors().data()] = true;
+    }
+    if (aliases.is_kept(filter, tensor)) {
+      add(&tensor, match);
     }
   }
+  for (const TensorInfo& tensor : other.tensors()) {
+    if (!is_paired[&tensor - other.tensors().data()] && (a_leads ? b_aliases : a_aliases).is_kept(filter, tensor)) {
+      add(nullptr, &tensor);
+    }
+  }
+  std::ranges::sort(pairs, {}, &TensorDifference::name);
   return pairs;
 }
 
@@ -216,7 +240,7 @@ void compare_values(Diff& result, const DiffOptions& options) {
   std::vector<ValueDifference*> outcomes;
   for (TensorDifference& pair : result.differences) {
     if (pair.values) {
-      tensors.push_back(pair.a);
+      tensors.insert(tensors.end(), {pair.a, pair.b});
       outcomes.push_back(&*pair.values);
     }
   }
@@ -239,7 +263,7 @@ Diff diff(std::string_view a, std::string_view b, const DiffOptions& options) {
   }
   const NameFilter filter(options.include, options.exclude);
   Diff result{open_for_tool(a, options.io), open_for_tool(b, options.io)};
-  result.differences = pair_by_name(result.a, result.b, filter);
+  result.differences = pair_tensors(result.a, result.b, filter);
   if (result.differences.empty() && !(result.a.tensors().empty() && result.b.tensors().empty())) {
     throw InvalidArgumentError("the filters leave no tensor to compare; an expression must match a whole name");
   }

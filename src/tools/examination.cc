@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "storage/files.h"
 #include "storage/paths.h"
+#include "tensorkeep/object_graph.h"
 #include "tools/mended_storage.h"
 
 namespace tensorkeep {
@@ -163,17 +164,22 @@ Verification Examination::check() {
                       std::back_inserter(report_.problems));
   }
   for (auto& [cause, names] : unreadable_) {
-    report_.problems.push_back({Problem::Kind::kUnreadableTensor, report_.path, cause,
-                                "get a complete copy, or keep the other tensors with `tensorkeep salvage`",
-                                std::move(names)});
+    report_.problems.push_back(
+        {Problem::Kind::kUnreadableTensor, report_.path, cause, or_salvage("get a complete copy"), std::move(names)});
   }
-  std::ranges::for_each(report_.problems, make_problem_printable);
   for (const TensorInfo* tensor : intact_tensors()) {
     ++report_.intact;
     report_.intact_bytes += tensor->bytes;
     // The checksums of V1 belong to its blocks, not to its pieces.
     const std::span<const format::Piece> pieces = catalogue_of(*reader_).pieces(tensor - reader_->tensors().data());
     report_.unchecked += report_.format == Format::kSafetensors && !pieces[0].checksums.whole ? 1 : 0;
+  }
+  check_object_graph();
+  for (Problem& problem : report_.problems) {
+    make_problem_printable(problem);
+    if (report_.intact == 0 && problem.next_step.ends_with(kOrSalvage)) {
+      problem.next_step.resize(problem.next_step.size() - kOrSalvage.size());
+    }
   }
   return std::move(report_);
 }
@@ -186,6 +192,32 @@ std::vector<const TensorInfo*> Examination::intact_tensors() const {
     }
   }
   return tensors;
+}
+
+void Examination::check_object_graph() {
+  const TensorInfo* stored = reader_ ? reader_->find(train::kObjectGraphKey) : nullptr;
+  if (stored == nullptr || !intact_[stored - reader_->tensors().data()]) {
+    return;
+  }
+  Problem problem{Problem::Kind::kUnreadableTensor, report_.path,
+                  "its object graph names tensors that it does not hold, so restoring their objects will fail",
+                  "get a complete copy, or restore into objects that leave them out"};
+  const std::optional<Error> damage = error_from([&] {
+    const train::ObjectGraph graph = train::read_object_graph(*reader_).value();
+    for (const train::NodeId node : graph.order()) {
+      for (const train::ObjectNode::Attribute& attribute : graph.nodes()[node].attributes) {
+        if (train::tensors_of(*reader_, attribute).empty()) {
+          problem.tensors.push_back(attribute.key);
+        }
+      }
+    }
+  });
+  if (damage) {
+    report_.problems.push_back({Problem::Kind::kDamaged, report_.path, cause_without_path(*damage, report_.path),
+                                "get another copy; the tensors can still be read by their keys"});
+  } else if (!problem.tensors.empty()) {
+    report_.problems.push_back(std::move(problem));
+  }
 }
 
 void Examination::check_extents() {

@@ -39,6 +39,7 @@ class Examination {
   void open_v1_remains(Location location);
   Reader open_exactly(const std::shared_ptr<Storage>& storage, Location location);
 
+  void check_object_graph();
   void check_extents();
   void check_checksums();
   void check_batch(std::span<const std::size_t> tensors);

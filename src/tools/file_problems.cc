@@ -15,7 +15,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr const char* kCopyAgain = "copy or download it again, or keep what is intact with `tensorkeep salvage`";
+constexpr const char* kCopyAgain = "copy or download it again";
 constexpr const char* kMatchTheFiles = "get the index and all data files again, from one and the same save";
 
 Problem judge_missing_file(const std::string& path, const std::string& stranger) {
@@ -26,7 +26,7 @@ Problem judge_missing_file(const std::string& path, const std::string& stranger)
             kMatchTheFiles};
   }
   return {Problem::Kind::kMissingFile, path, "it is missing: the checkpoint was probably copied only in part",
-          "copy this shard too, or keep what is intact with `tensorkeep salvage`"};
+          or_salvage("copy this shard too")};
 }
 
 /// Whether the pieces end in zeros, going by a few of them.
@@ -66,7 +66,7 @@ Problem judge_failed_pieces(Storage& storage, Format format, const FileEvidence&
     return {Problem::Kind::kCutShort, evidence.path,
             "it has its full size but ends in zeros that fail their checksums, as after an unfinished download or a "
             "power loss",
-            kCopyAgain};
+            or_salvage(kCopyAgain)};
   }
   if (format == Format::kV2 && looks_like_another_save(evidence)) {
     const std::string sizes = evidence.size == evidence.needed
@@ -81,7 +81,7 @@ Problem judge_failed_pieces(Storage& storage, Format format, const FileEvidence&
   const bool is_all_of_it = format == Format::kV2 && evidence.failed_pieces[0]->size == evidence.present_bytes;
   return {Problem::Kind::kDamaged, evidence.path,
           evidence.first_failure + (is_all_of_it ? ", or the index and the data are from different saves" : ""),
-          kCopyAgain};
+          or_salvage(kCopyAgain)};
 }
 
 }  // namespace
@@ -127,10 +127,10 @@ Problem judge_unopened_file(Storage& storage, const std::string& path, Format fo
         Problem::Kind::kCutShort, path,
         fmt::format("it ends after {} bytes without its table of contents: a download or copy was probably cut short",
                     storage.status(path).value_or(FileStatus()).size),
-        format == Format::kV1 ? kCopyAgain : "copy or download it again"};
+        or_salvage(kCopyAgain)};
   }
   return {Problem::Kind::kDamaged, path, cause_without_path(error, path),
-          is_corrupt ? "copy or download it again" : "check that it can be read, and that tensorkeep is up to date"};
+          is_corrupt ? or_salvage(kCopyAgain) : "check that it can be read, and that tensorkeep is up to date"};
 }
 
 std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEvidence evidence) {
@@ -163,7 +163,7 @@ std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEviden
     problems.push_back({Problem::Kind::kCutShort, evidence.path,
                         fmt::format("it has {} bytes, but {} are needed: a download or copy was probably cut short",
                                     *evidence.size, evidence.needed),
-                        kCopyAgain, std::move(evidence.beyond_the_end)});
+                        or_salvage(kCopyAgain), std::move(evidence.beyond_the_end)});
   }
   return problems;
 }

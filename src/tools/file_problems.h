@@ -12,6 +12,11 @@
 /// From what was observed about one file to its likely cause and the next step.
 namespace tensorkeep {
 
+/// The end of a next step, to be dropped if there turns out to be nothing to salvage.
+constexpr std::string_view kOrSalvage = ", or keep what is intact with `tensorkeep salvage`";
+
+inline std::string or_salvage(std::string next_step) { return next_step.append(kOrSalvage); }
+
 /// What reading a checkpoint showed about one of its data files.
 struct FileEvidence {
   std::string path;

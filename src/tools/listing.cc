@@ -8,9 +8,12 @@
 #include <map>
 #include <memory>
 
-#include "tools/name_filter.h"
+#include "checkpoint/diagnosis.h"
+#include "checkpoint/open_checkpoint.h"
+#include "core/errors.h"
 #include "tools/roles.h"
 #include "tools/statistics.h"
+#include "tools/tensor_aliases.h"
 #include "tools/tile_scan.h"
 
 namespace tensorkeep {
@@ -78,6 +81,34 @@ void add_to_total(Total& total, const TensorInfo& tensor) {
   total.elements += tensor.bytes == 0 ? 0 : element_count(tensor.shape);
 }
 
+/// A sound index says nothing of the data. Where looking is cheap, a listing should not pass for a clean bill of
+/// health.
+void warn_of_short_files(const Reader& reader, const IoOptions& io) {
+  const Source& source = OpenCheckpoint::of(reader).source();
+  Storage& storage = source.files().storage();
+  std::map<std::uint32_t, std::uint64_t> needed;
+  for (std::size_t tensor = 0; storage.traits().is_file_system && tensor < reader.tensors().size(); ++tensor) {
+    try {
+      for (const format::Piece& piece : source.catalogue().pieces(tensor)) {
+        needed[piece.file] = std::max(needed[piece.file], piece.offset + piece.size);
+      }
+    } catch (const Error&) {
+      // An unreadable entry leads to no file.
+    }
+  }
+  for (const auto& [file, size] : needed) {
+    const std::string path = source.files().path(file);
+    if (const std::optional<FileStatus> status = storage.status(path); !status || status->size < size) {
+      const std::optional<ForeignFile> foreign = identify_foreign_file(storage, path);
+      warn(io, fmt::format("{} is {}, so not all of these tensors can be read; `tensorkeep verify` says which", path,
+                           !status   ? "missing"
+                           : foreign ? foreign->what
+                                     : "cut short"));
+      return;
+    }
+  }
+}
+
 void add_roles(Listing& listing) {
   const std::vector<Role> roles = find_roles(listing.checkpoint).of_tensor;
   std::map<Role, Total> totals;
@@ -96,11 +127,18 @@ void add_roles(Listing& listing) {
 Listing list_tensors(std::string_view path, const ListOptions& options) {
   const NameFilter filter(options.include, options.exclude);
   Listing listing{open_for_tool(path, options.io)};
+  std::optional<TensorAliases> aliases;
+  if (!options.include.empty() || !options.exclude.empty()) {
+    aliases.emplace(listing.checkpoint);
+  }
   for (const TensorInfo& tensor : listing.checkpoint.tensors()) {
-    if (filter.keeps(tensor.name)) {
+    if (!aliases || aliases->is_kept(filter, tensor)) {
       listing.tensors.push_back(&tensor);
       add_to_total(listing.total, tensor);
     }
+  }
+  if (!options.statistics && !options.sha256) {
+    warn_of_short_files(listing.checkpoint, options.io);
   }
   if (options.roles) {
     add_roles(listing);

@@ -74,8 +74,10 @@ void NamePattern::check_replacement(const std::string& replacement) const {
 NameFilter::NameFilter(const std::vector<std::string>& include, const std::vector<std::string>& exclude)
     : include_(include.begin(), include.end()), exclude_(exclude.begin(), exclude.end()) {}
 
-bool NameFilter::keeps(std::string_view name) const {
-  const auto matches = [&](const NamePattern& pattern) { return pattern.matches(name); };
+bool NameFilter::keeps(std::initializer_list<std::string_view> names) const {
+  const auto matches = [&](const NamePattern& pattern) {
+    return std::ranges::any_of(names, [&](std::string_view name) { return pattern.matches(name); });
+  };
   return (include_.empty() || std::ranges::any_of(include_, matches)) && std::ranges::none_of(exclude_, matches);
 }
 

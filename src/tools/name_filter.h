@@ -44,7 +44,10 @@ class NameFilter {
  public:
   NameFilter(const std::vector<std::string>& include, const std::vector<std::string>& exclude);
 
-  bool keeps(std::string_view name) const;
+  bool keeps(std::string_view name) const { return keeps(std::initializer_list<std::string_view>{name}); }
+
+  /// For something that goes by several names: a pattern matches it if it matches any of them.
+  bool keeps(std::initializer_list<std::string_view> names) const;
 
  private:
   std::vector<NamePattern> include_;

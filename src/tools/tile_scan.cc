@@ -31,20 +31,20 @@ void require_stored(const Reader& reader, const TensorInfo& tensor) {
 TileScan::TileScan(std::span<const Reader> readers, std::span<const TensorInfo* const> tensors, IoOptions io)
     : readers_(readers), tensors_(tensors), io_(std::move(io)) {
   std::uint64_t room = 0;
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    const TensorInfo& tensor = *tensors[index];
-    for (const Reader& reader : readers) {
-      require_stored(reader, tensor);
+  for (std::size_t index = 0; index < tensors.size() / readers.size(); ++index) {
+    for (std::size_t side = 0; side < readers.size(); ++side) {
+      require_stored(readers[side], tensor_at(index, side));
     }
+    const TensorInfo& tensor = tensor_at(index);
     const std::int64_t count = element_count(tensor.shape);
-    if (const std::int64_t most = tile_elements(tensor); count > most) {
+    if (const std::int64_t most = tile_elements(index); count > most) {
       for (std::int64_t tile = 0, tiles = Tiling(tensor.shape, most).size(); tile < tiles; ++tile) {
         batches_.push_back({index, 0, tile});
       }
       room = 0;
       continue;
     }
-    const std::uint64_t bytes = count * memory_per_element(tensor);
+    const std::uint64_t bytes = count * memory_per_element(index);
     if (bytes >= room || batches_.back().count == kMostTensorsInScanBatch) {
       batches_.push_back({index});
       room = kScanTileBytes;
@@ -58,18 +58,18 @@ void TileScan::visit_in_order(const std::function<void(const Tile&)>& visit) con
   run(true, [&](std::size_t, std::span<const Tile> tiles) { std::ranges::for_each(tiles, visit); });
 }
 
-std::uint64_t TileScan::memory_per_element(const TensorInfo& tensor) const {
-  const std::int64_t count = std::max<std::int64_t>(element_count(tensor.shape), 1);
+std::uint64_t TileScan::memory_per_element(std::size_t group) const {
+  const std::int64_t count = std::max<std::int64_t>(element_count(tensor_at(group).shape), 1);
   std::uint64_t most = 1;
-  for (const Reader& reader : readers_) {
-    const TensorInfo& own = &reader == readers_.data() ? tensor : reader.info(tensor.name);
+  for (std::size_t side = 0; side < readers_.size(); ++side) {
+    const TensorInfo& own = tensor_at(group, side);
     most = std::max(most, element_size(own.dtype) + (holds_strings(own.dtype) ? own.bytes / count : 0));
   }
   return most;
 }
 
-std::int64_t TileScan::tile_elements(const TensorInfo& tensor) const {
-  return static_cast<std::int64_t>(std::max<std::uint64_t>(kScanTileBytes / memory_per_element(tensor), 1));
+std::int64_t TileScan::tile_elements(std::size_t group) const {
+  return static_cast<std::int64_t>(std::max<std::uint64_t>(kScanTileBytes / memory_per_element(group), 1));
 }
 
 void TileScan::run(bool keep_tensors_together, const BatchVisitor& visit) const {
@@ -81,8 +81,8 @@ void TileScan::run(bool keep_tensors_together, const BatchVisitor& visit) const 
   }
   task_starts.push_back(batches_.size());
   std::uint64_t total = 0;
-  for (const TensorInfo* tensor : tensors_) {
-    total += tensor->bytes;
+  for (std::size_t group = 0; group < tensors_.size() / readers_.size(); ++group) {
+    total += tensor_at(group).bytes;
   }
   const int concurrency = OpenCheckpoint::of(readers_[0]).source().files().storage().traits().concurrency;
   const auto affordable = static_cast<int>(kScanMemoryBytes / kScanTileBytes / readers_.size());
@@ -101,14 +101,14 @@ std::uint64_t TileScan::read_batch(std::size_t index, Scratch& scratch, const Ba
   std::vector<Tile> tiles;
   std::uint64_t done = 0;
   for (std::size_t position = batch.tensor; position < batch.tensor + batch.count; ++position) {
-    const TensorInfo& tensor = *tensors_[position];
+    const TensorInfo& tensor = tensor_at(position);
     requests.push_back({tensor.name});
     tiles.push_back({position, 0, static_cast<std::size_t>(element_count(tensor.shape))});
     done += tensor.bytes;
   }
   if (batch.count == 0) {
-    const TensorInfo& tensor = *tensors_[batch.tensor];
-    const Box box = Tiling(tensor.shape, tile_elements(tensor))[batch.tile];
+    const TensorInfo& tensor = tensor_at(batch.tensor);
+    const Box box = Tiling(tensor.shape, tile_elements(batch.tensor))[batch.tile];
     requests.push_back({tensor.name, box});
     tiles.push_back({batch.tensor, first_position(box, tensor.shape), static_cast<std::size_t>(volume(box))});
     done = tensor.bytes / element_count(tensor.shape) * tiles[0].count;
@@ -123,7 +123,8 @@ std::uint64_t TileScan::read_batch(std::size_t index, Scratch& scratch, const Ba
     char* next = buffer.data() + side * share;
     std::vector<MutableTensorView> outs;
     for (std::size_t item = 0; item < tiles.size(); ++item) {
-      const TensorInfo& own = side == 0 ? *tensors_[tiles[item].tensor] : readers_[side].info(requests[item].name);
+      const TensorInfo& own = tensor_at(tiles[item].tensor, side);
+      requests[item].name = own.name;
       const Shape shape = batch.count == 0 ? shape_of(requests[item].slice) : own.shape;
       if (holds_strings(own.dtype)) {
         outs.push_back(strings.emplace_back(own.dtype, shape).mutable_view());

@@ -23,7 +23,7 @@ void require_stored(const Reader& reader, const TensorInfo& tensor);
 
 /// An unbroken run of one tensor's elements.
 struct Tile {
-  /// The tensor's position among those scanned.
+  /// The position of its group among those scanned.
   std::size_t tensor = 0;
   /// The row-major position of the run, and its length.
   std::int64_t first = 0;
@@ -37,7 +37,7 @@ struct Tile {
 /// empty tile.
 class TileScan {
  public:
-  /// `tensors` are the first reader's, and have the same shapes in the others. Both spans must outlive this object.
+  /// `tensors` come in groups of one shape, with one from each reader in turn. Both spans must outlive this object.
   /// Throws as require_stored does.
   TileScan(std::span<const Reader> readers, std::span<const TensorInfo* const> tensors, IoOptions io);
 
@@ -77,8 +77,11 @@ class TileScan {
     std::int64_t tile = 0;
   };
 
-  std::uint64_t memory_per_element(const TensorInfo& tensor) const;
-  std::int64_t tile_elements(const TensorInfo& tensor) const;
+  const TensorInfo& tensor_at(std::size_t group, std::size_t side = 0) const {
+    return *tensors_[group * readers_.size() + side];
+  }
+  std::uint64_t memory_per_element(std::size_t group) const;
+  std::int64_t tile_elements(std::size_t group) const;
   void run(bool keep_tensors_together, const BatchVisitor& visit) const;
   /// Returns how many bytes that was, as TensorInfo::bytes counts them.
   std::uint64_t read_batch(std::size_t index, Scratch& scratch, const BatchVisitor& visit) const;

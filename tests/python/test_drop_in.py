@@ -78,6 +78,9 @@ from tensorflow.python.training.py_checkpoint_reader import NewCheckpointReader
 path = tf.train.latest_checkpoint(sys.argv[1])
 for open_reader in [tf1.train.NewCheckpointReader, pywrap_tensorflow.NewCheckpointReader, NewCheckpointReader]:
     assert sorted(open_reader(path).get_variable_to_shape_map().items()) == tf.train.list_variables(path)
+assert tf.train.get_checkpoint_state(sys.argv[1]).model_checkpoint_path == path
+assert tf.train.load_checkpoint(path).get_variable_to_dtype_map()["global_step"] == tf.int64 != tf1.float32
+assert tf.errors.NotFoundError is tk.NotFoundError
 assert not hasattr(tf, "Tensor")
 for code in ["tf.Session", "tf.train.Saver", "import tensorflow.keras", "from tensorflow import keras"]:
     try:

@@ -48,6 +48,7 @@ def test_the_table_has_totals_and_needs_no_data_file(command, trained):
         "",
         f"1 of 7 tensors, 6 elements, 24 B in {trained} (v2)",
     ]
+    assert "data-00000-of-00001 is missing" in command("ls", trained).stderr
     assert "whole name" in command("ls", trained, "--include", "Adam").stderr
     assert command("ls", trained, "--include", "(").returncode == 2
     assert command("ls", trained, "--sha256").returncode == 1

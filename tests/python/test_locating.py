@@ -82,7 +82,7 @@ def test_a_pasted_path_opens(run, typed):
 def test_a_name_that_exists_as_typed_is_taken_literally(tmp_path):
     names = ["m", "m ", "m*", "m.", "m.index", "a\\b"]
     for number, name in enumerate(names):
-        tk.save(tmp_path / name, {"n": number})
+        tk.save(tmp_path / name, {"n": number}, format="v2")
     assert [tk.load(tmp_path / name)["n"] for name in names] == list(range(len(names)))
 
 
@@ -91,6 +91,8 @@ def test_a_name_that_exists_as_typed_is_taken_literally(tmp_path):
     [
         b'model_checkpoint_path: "/somewhere/else/model.ckpt-9"\n',
         b'model_checkpoint_path: "C:\\\\Users\\\\me\\\\run\\\\model.ckpt-9"\r\n',
+        rb'model_checkpoint_path: "D:\train\run\model.ckpt-9"',
+        rb'model_checkpoint_path: "run\model.ckpt-9"',
         b'model_checkpoint_path: ".\\\\run\\\\model.ckpt-9"\r\n',
         b'\xef\xbb\xbfmodel_checkpoint_path: "model.ckpt-9"\r\nall_model_checkpoint_paths: "model.ckpt-9"\r\n',
         pytest.param(b'model_checkpoint_path: "model.ckpt-9.index"\n', marks=pytest.mark.filterwarnings("ignore")),
@@ -105,6 +107,10 @@ def test_a_copied_folder_does_not_lead_back_to_the_original(run, tmp_path):
     (run / "checkpoint").write_text(f'model_checkpoint_path: "{run}/model.ckpt-10"\n')
     copy = shutil.copytree(run, tmp_path / "copy")
     assert opened(copy) == f"{copy}/model.ckpt-10"
+    tk.train.remove_checkpoint(copy / "model.ckpt-10")
+    for look in [tk.open, tk.verify]:
+        with pytest.warns(tk.CheckpointWarning, match="outside its folder"):
+            assert look(copy).path == f"{run}/model.ckpt-10"
 
 
 def test_a_state_file_of_another_name_opens(run):
@@ -218,3 +224,22 @@ def test_a_renamed_index_is_recognised(run):
     (run / "model.ckpt-9.index").rename(run / "model.index (1)")
     with pytest.raises(tk.CorruptError, match="index of a V2 checkpoint under another name"):
         tk.open(run / "model.index (1)")
+
+
+def test_an_npz_is_unsupported_not_damaged(tmp_path):
+    with pytest.raises(tk.UnsupportedError, match="written but not read"):
+        tk.open(tk.save(tmp_path / "m.npz", {"w": 1}))
+
+
+@pytest.mark.parametrize("name", ["x.h5", "x.pt", "x.npy", "x.safetensor", "x.SafeTensors", "x.index"])
+def test_a_destination_that_promises_another_format_is_refused_unless_told(command, run, name):
+    assert command("convert", run, run / name).returncode == 2
+    assert not list(run.glob("x.*"))
+    assert command("convert", run, run / name, "--format", "v2").returncode == 0
+
+
+def test_not_even_force_overwrites_a_state_file(command, run):
+    state = run / "checkpoint"
+    for call in [("convert", run, state, "--format", "v1"), ("cat", run, "global_step", "--npy", state)]:
+        assert "state file" in command(*call, "--force").stderr
+    assert opened(run) == f"{run}/model.ckpt-10"

@@ -136,6 +136,7 @@ def state_of(*paths):
         (state_of("C:\\\\run\\\\ckpt-10"), [10]),
         (b"\xef\xbb\xbf" + state_of("ckpt-10"), [10]),
         (state_of("ckpt-10", "ckpt-11")[:-3], [10, 11]),
+        (state_of(r"D:\train\run\ckpt-10"), [10]),
         (state_of("renamed"), [11]),
         (b"", [11]),
         (None, [11]),

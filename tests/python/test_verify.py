@@ -200,3 +200,16 @@ def test_salvage_writes_nothing_if_nothing_is_intact(model, tmp_path, ending):
     with pytest.raises(tk.CorruptError, match="cut short"):
         tk.salvage(model, tmp_path / "out" / "m")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_transfer_in_text_mode_is_recognised(model):
+    data = Path(f"{model}.data-00000-of-00001")
+    data.write_bytes(data.read_bytes().replace(b"\n", b"\r\n"))
+    (problem,) = tk.verify(model).problems
+    assert "CRLF" in problem.description
+
+
+def test_salvage_is_advised_only_if_something_is_intact(model):
+    for size, advised in [(BYTES, True), (1, False)]:
+        os.truncate(f"{model}.data-00000-of-00001", size)
+        assert ("salvage" in tk.verify(model).problems[0].next_step) == advised

@@ -33,7 +33,7 @@ TEST(StateFile, DamageIsCorruptionAndNamesTheLine) {
   for (const std::string& text : std::vector<std::string>{
            "", "# nothing\n", "all_model_checkpoint_paths: 'a'", "model_checkpoint_path: ''",
            "model_checkpoint_path: a", "model_checkpoint_path: 'a", "model_checkpoint_path 'a'",
-           "model_checkpoint_path: 'C:\\Users'", "model_checkpoint_path: 'a\\0'", "model_checkpoint_path: 'a' x {",
+           "model_checkpoint_path: 'C:\\\\a\\Users'", "model_checkpoint_path: 'a\\0'", "model_checkpoint_path: 'a' x {",
            "model_checkpoint_path: 'a' x: [}", "model_checkpoint_path: 'a' last_preserved_timestamp: 1,5",
            std::string(64, '\0'), std::string(100'000, '{')}) {
     EXPECT_THROW(format::parse_state_file(text), CorruptError) << text;
