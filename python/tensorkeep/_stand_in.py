@@ -12,7 +12,7 @@ from types import ModuleType
 
 from tensorkeep import _native
 from tensorkeep._errors import CorruptError, Error, InvalidArgumentError, NotFoundError, UnsupportedError
-from tensorkeep.train._drop_in_names import DType
+from tensorkeep.train._drop_in import DType
 
 _READING = (
     "NewCheckpointReader",

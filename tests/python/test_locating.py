@@ -171,11 +171,12 @@ def test_what_is_missing_is_named(run, removed, typed, said):
         tk.open(run / typed)
 
 
-def test_a_dangling_link_a_tilde_and_a_bare_saved_model_are_explained(tmp_path):
+def test_a_dangling_link_a_tilde_and_a_bare_saved_model_are_explained(command, tmp_path):
+    assert "only a shell expands" in command("ls", "~/run").stderr
     (tmp_path / "model.index").symlink_to("gone")
     (tmp_path / "export").mkdir()
     (tmp_path / "export" / "saved_model.pb").write_bytes(b"\x08\x01")
-    for typed, said in [(tmp_path, "link to a file that is gone"), ("~/run", "shell"), (tmp_path / "export", "frozen")]:
+    for typed, said in [(tmp_path, "link to a file that is gone"), (tmp_path / "export", "frozen")]:
         with pytest.raises(tk.NotFoundError, match=said):
             tk.open(typed)
 
