@@ -270,6 +270,12 @@ std::vector<std::string> ManagedFolder::candidates() const {
   if (paths.empty() && storage_->traits().is_file_system) {
     std::ranges::copy_if(contents.without_index, std::back_inserter(paths),
                          [&](const std::string& path) { return !is_file(*storage_, lock_path(path)); });
+    // But a first save that fails or loses power can leave its data alone, and that must not stop the next run.
+    if (paths.size() == 1 && state_damage_.empty()) {
+      warn(state_file_.io,
+           fmt::format("{} has data but no index, as if a first save had failed; starting afresh", paths[0]));
+      paths.clear();
+    }
   }
   if (paths.empty() && !state_damage_.empty()) {
     throw CorruptError(fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, delete that file",

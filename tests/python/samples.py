@@ -3,7 +3,22 @@
 import ml_dtypes
 import numpy as np
 
-PLAIN = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 complex64 complex128 bool".split()
+PLAIN = [
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "complex64",
+    "complex128",
+    "bool",
+]
 NARROW = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2, "float4_e2m1fn": 4}
 FLOAT8 = [f"float8_{kind}" for kind in ("e5m2", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz")]
 QUANTIZED = ["qint8", "quint8", "qint16", "quint16", "qint32"]
@@ -22,10 +37,7 @@ def sample(dtype, shape, seed=0):
         for index in np.ndindex(*shape):
             strings[index] = random.bytes(random.choice([0, 3, 200]))
         return strings
-    if dtype in QUANTIZED:
-        numpy_dtype = np.dtype([(dtype, dtype[1:])])
-    else:
-        numpy_dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
+    numpy_dtype = np.dtype([(dtype, dtype[1:])]) if dtype in QUANTIZED else np.dtype(getattr(ml_dtypes, dtype, dtype))
     bits = 1 if dtype == "bool" else NARROW.get(dtype, 8)
     raw = random.integers(0, 2**bits, int(np.prod(shape)) * numpy_dtype.itemsize, dtype=np.uint8)
     return raw.view(numpy_dtype).reshape(shape)

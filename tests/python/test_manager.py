@@ -521,10 +521,14 @@ def test_relative_folders_do_not_follow_the_working_folder(tmp_path, monkeypatch
 
 def test_a_prefix_for_a_folder_and_data_without_an_index_are_no_fresh_start(tmp_path):
     with pytest.raises(tk.InvalidArgumentError, match="is a checkpoint"):
-        manage(filled(tmp_path, 1).latest_checkpoint)
-    (tmp_path / "checkpoint").unlink(), (tmp_path / "ckpt-1.index").unlink()
+        manage(filled(tmp_path, 2).latest_checkpoint)
+    for name in ("checkpoint", "ckpt-1.index", "ckpt-2.index"):
+        (tmp_path / name).unlink()
     with pytest.raises(tk.NotFoundError):
         manage(tmp_path).restore_or_initialize()
+    (tmp_path / "ckpt-2.tk-lock").touch()
+    with pytest.warns(tk.CheckpointWarning, match="ckpt-1 has data but no index"):
+        assert manage(tmp_path).restore_or_initialize() is None
     (tmp_path / "ckpt-1.tk-lock").touch()
     assert manage(tmp_path).restore_or_initialize() is None
 

@@ -204,7 +204,7 @@ def test_a_server_stopped_in_mid_save_leaves_the_old_checkpoint(s3, folder, requ
     try:
         with pytest.raises(tk.IoError, match=f"{folder}/model"):
             tk.save(f"{folder}/model", weights(2, 100))
-        with pytest.raises(tk.IoError, match="[Cc]onnect"):
+        with pytest.raises(tk.IoError, match=r"[Cc]onnect"):
             tk.train.CheckpointManager(tk.train.Checkpoint(), folder, max_to_keep=1).restore_or_initialize()
     finally:
         del requests.before
@@ -459,7 +459,7 @@ def test_a_web_server_is_read_from(handler, tmp_path):
             tk.open(f"{site}/absent")
         with pytest.raises(tk.UnsupportedError, match="only read from"):
             tk.save(f"{site}/model", tensors)
-    with pytest.raises(tk.IoError, match="[Cc]onnect"):
+    with pytest.raises(tk.IoError, match=r"[Cc]onnect"):
         tk.open(f"{site}/my run")
 
 

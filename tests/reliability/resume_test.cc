@@ -84,9 +84,6 @@ TEST(Resuming, NeverStartsAfreshBesideCheckpointsThatItCannotRead) {
         TrainingRun run(site_on(disk));
         if (fate == "kept") {
           EXPECT_EQ(run.resume(), 10);
-        } else if (state_fate == "removed" && fate == "removed" && suffix == ".index") {
-          // Data with no index and no state file is no checkpoint: it is what a first save leaves if it dies.
-          EXPECT_EQ(run.resume(), std::nullopt);
         } else {
           EXPECT_THROW(run.resume(), Error);
           EXPECT_EQ(run.version(), 0);
