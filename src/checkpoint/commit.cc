@@ -94,7 +94,8 @@ BundleCommit::BundleCommit(Storage& storage, std::string prefix, int shards, boo
     }
   }
   // A save that died may not have synced its index. Until that is done, a power loss brings back the index before it.
-  if (!leftovers.empty() && durable_) {
+  // And with no index, only the lock file tells the data of a dead save from that of a checkpoint which lost its index.
+  if (durable_ && (!leftovers.empty() || live == 0)) {
     storage_.sync_folder(folder_of(prefix_));
   }
   for (const std::string& path : leftovers) {
