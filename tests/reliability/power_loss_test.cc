@@ -104,16 +104,21 @@ std::optional<bool> is_sync_missed(const Scenario& scenario, int dropped) {
 
 TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
   // These saves have syncs that a later one makes up for, or that guard a file which no load looks at: a `.meta`, a
-  // manager's notes, an index that is hidden or unlisted. In all others, every sync is needed.
-  const std::map<std::string, int> spare_syncs = {{"sharded V1, new", 1},
+  // manager's notes, an index that is hidden or unlisted, the lock of a new V2 checkpoint. In all others, every sync is
+  // needed.
+  const std::map<std::string, int> spare_syncs = {{"V2, new", 1},
+                                                  {"V2 over V1", 1},
+                                                  {"sharded V2, new", 1},
+                                                  {"manager, first save", 1},
+                                                  {"sharded V1, new", 1},
                                                   {"safetensors over shards", 1},
                                                   {"sharded safetensors over one file", 1},
-                                                  {"Saver, first save", 3},
-                                                  {"Saver with retention and .meta", 5},
-                                                  {"Saver with retention, sharded", 2},
+                                                  {"Saver, first save", 4},
+                                                  {"Saver with retention and .meta", 6},
+                                                  {"Saver with retention, sharded", 3},
                                                   {"Saver with retention, sharded V1", 1},
-                                                  {"manager with retention", 2},
-                                                  {"manager in the background, keeping the best", 5}};
+                                                  {"manager with retention", 3},
+                                                  {"manager in the background, keeping the best", 6}};
   int syncs = 0;
   int needed = 0;
   for (const Scenario& scenario : all_scenarios()) {
