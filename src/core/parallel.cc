@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -18,6 +19,7 @@ namespace tensorkeep {
 namespace {
 
 thread_local bool inside_task = false;
+thread_local Progress* reporting_job = nullptr;
 
 constexpr std::chrono::milliseconds kReportInterval{50};
 
@@ -50,11 +52,24 @@ int thread_count(int requested, int automatic) {
 }
 
 Progress::Progress(const IoOptions& io, std::uint64_t total)
-    : report_(inside_task ? nullptr : io.progress), total_(total) {}
+    : report_(inside_task ? nullptr : io.progress), total_(total), outer_(reporting_job) {
+  if (report_) {
+    reporting_job = this;
+  }
+}
+
+Progress::~Progress() {
+  if (reporting_job == this) {
+    reporting_job = outer_;
+  }
+}
 
 void Progress::advance(std::uint64_t bytes) {
   if (!report_) {
     return;
+  }
+  if (cancelled_) {
+    std::rethrow_exception(cancellation_);
   }
   const std::uint64_t done = done_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
   if (std::this_thread::get_id() != owner_) {
@@ -62,7 +77,13 @@ void Progress::advance(std::uint64_t bytes) {
   }
   if (const auto now = std::chrono::steady_clock::now(); now >= next_report_) {
     next_report_ = now + kReportInterval;
-    report_(std::min(done, total_), total_);
+    try {
+      report_(std::min(done, total_), total_);
+    } catch (...) {
+      cancellation_ = std::current_exception();
+      cancelled_ = true;
+      throw;
+    }
   }
 }
 
@@ -93,15 +114,21 @@ void parallel_for(std::size_t count, int threads, const std::function<void(std::
   };
 
   {
-    std::vector<std::jthread> helpers;
+    // Destroying one of these waits for its thread.
+    std::vector<std::future<void>> helpers;
     try {
       while (helpers.size() + 1 < wanted) {
-        helpers.emplace_back(work);
+        helpers.push_back(std::async(std::launch::async, work));
       }
     } catch (const std::system_error&) {
       // The process may start no more threads, so those that it has do the work.
     }
     work();
+    for (const std::future<void>& helper : helpers) {
+      while (reporting_job != nullptr && helper.wait_for(kReportInterval) == std::future_status::timeout) {
+        reporting_job->advance(0);
+      }
+    }
   }
   if (failure) {
     std::rethrow_exception(failure);

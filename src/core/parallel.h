@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <thread>
 
@@ -20,8 +21,11 @@ int thread_count(int requested, int automatic = 0);
 class Progress {
  public:
   Progress(const IoOptions& io, std::uint64_t total);
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
 
-  /// May throw whatever the caller's handler does.
+  /// May throw whatever the caller's handler does. Once it has, it throws the same on every thread.
   void advance(std::uint64_t bytes);
 
  private:
@@ -30,6 +34,10 @@ class Progress {
   std::atomic<std::uint64_t> done_ = 0;
   std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_report_;
+  /// The job that was reporting on this thread before.
+  Progress* outer_;
+  std::exception_ptr cancellation_;
+  std::atomic<bool> cancelled_ = false;
 };
 
 /// Runs `task(index, scratch)` for each index below `count`, started in rising order, on up to `threads` threads of
@@ -37,6 +45,7 @@ class Progress {
 /// exception of the lowest index is rethrown once the running ones have ended. Inside another parallel_for's task it
 /// adds no threads.
 ///
+/// While the caller only waits for the others, it keeps its Progress reporting, so that it can still cancel them.
 /// The threads live for this call only, so there is no pool for `fork` to break.
 void parallel_for(std::size_t count, int threads, const std::function<void(std::size_t, Scratch&)>& task);
 

@@ -101,6 +101,23 @@ TEST(Parallel, ReportsTheFirstFailingTask) {
   }
 }
 
+TEST(Parallel, ACallerWithNothingLeftToDoCanStillCancel) {
+  struct Cancelled {};
+  Progress progress({.progress = [](std::uint64_t, std::uint64_t) { throw Cancelled(); }}, 1);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<bool> helper_is_at_work = false;
+  const auto task = [&](std::size_t, Scratch&) {
+    while (std::this_thread::get_id() != caller) {
+      helper_is_at_work = true;
+      progress.advance(0);
+    }
+    while (!helper_is_at_work) {
+      std::this_thread::yield();
+    }
+  };
+  EXPECT_THROW(parallel_for(2, 2, task), Cancelled);
+}
+
 TEST(Memory, DroppingOneTensorOfABlockLeavesItsNeighbours) {
   std::vector<Tensor> tensors =
       allocate_tensors({{DType::kUInt8, {5}}, {DType::kUInt8, {3'000'001}}, {DType::kUInt8, {7}}});
