@@ -4,9 +4,11 @@ import io
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
@@ -34,15 +36,17 @@ def on_a_terminal(call, stream, stop_at=None):
     ours, theirs = pty.openpty()
     with subprocess.Popen(list(map(str, call)), **{stream: theirs}) as process:
         os.close(theirs)
-        shown = b""
+        shown, deadline = b"", time.monotonic() + 120
         try:
-            while True:
-                shown += os.read(ours, 4096)
+            while time.monotonic() < deadline:
+                shown += os.read(ours, 4096) if select.select([ours], [], [], 1)[0] else b""
                 if stop_at and stop_at in shown:
                     process.send_signal(signal.SIGINT)
                     stop_at = None
+            process.kill()
         except OSError:
-            os.close(ours)
+            pass  # The command has closed the terminal.
+        os.close(ours)
     return shown, process.returncode
 
 
