@@ -140,7 +140,7 @@ std::vector<Rule> parse_rules(std::string_view text, const std::string& origin, 
   std::size_t number = 0;
   for (std::string_view line : split_at(text, text.find('\n') == std::string_view::npos ? '\r' : '\n')) {
     line = line.substr(0, line.find_last_not_of('\r') + 1);
-    const std::string place = fmt::format("{}, line {}", origin, ++number);
+    std::string place = fmt::format("{}, line {}", origin, ++number);
     with_context([&] { return place; },
                  [&] {
                    const std::vector<std::string> words = split_rule_line(line);

@@ -128,8 +128,8 @@ TEST(Saver, WritesDataThenIndexThenStateAndOnlyThenDeletes) {
     return change.find(".tk-") != std::string::npos || change.starts_with("write");
   });
   EXPECT_THAT(storage->changes,
-              testing::ElementsAre("create m-2.data-00000-of-00001", "close m-2.data-00000-of-00001", "sync folder",
-                                   "rename m-2.index", "sync folder", "rename checkpoint", "sync folder",
+              testing::ElementsAre("sync folder", "create m-2.data-00000-of-00001", "close m-2.data-00000-of-00001",
+                                   "sync folder", "rename m-2.index", "sync folder", "rename checkpoint", "sync folder",
                                    "remove m-1.index", "sync folder", "remove m-1.data-00000-of-00001"));
 }
 
