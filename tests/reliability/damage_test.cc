@@ -44,7 +44,7 @@ DamageSample fixture_sample(const std::string& name) {
   DamageSample sample{name, {}};
   for (const std::string& file : local_storage()->list(fixture(name))) {
     if (file.starts_with(kPrefix)) {
-      sample.files["/model" + file.substr(kPrefix.size())] = contents_of(fixture(name + "/" + file));
+      sample.files["/model" + file.substr(kPrefix.size())] = contents_of(fixture(fmt::format("{}/{}", name, file)));
     }
   }
   return sample;
