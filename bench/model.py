@@ -33,7 +33,10 @@ class Reported:
 
 @dataclass(frozen=True)
 class Trial:
-    """Only `run` is timed. What it returns is kept until the clock has stopped."""
+    """Only `run` is timed. What it returns is kept until the clock has stopped.
+
+    With no `before`, the files in the setting's folder are first brought into the page cache.
+    """
 
     run: Callable[[], object]
     before: Callable[[], object] | None = None
@@ -80,6 +83,16 @@ def evict(folder: Path) -> None:
         if path.is_file():
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def keep_warm(folder: Path) -> None:
+    """Reads the files under `folder`, since a system may drop cached pages that lay unused while the others ran."""
+    buffer = bytearray(2**20)
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
 
 
 def sync_folder(folder: Path) -> None:

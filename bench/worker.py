@@ -10,7 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from model import Reported, Setting, Trial
+from model import Reported, Setting, Trial, keep_warm
 
 _MOST_TOUCHED = 4 * 2**30
 
@@ -33,14 +33,17 @@ def _touch_free_memory(size: int) -> None:
 
 
 class _Runner:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, folder: Path) -> None:
         self._trial = trial
+        self._folder = folder
         self._appetite = 0
         """The memory and page cache that the last run took."""
 
     def measure(self) -> Reported:
         if self._trial.before:
             self._trial.before()
+        else:
+            keep_warm(self._folder)
         gc.collect()
         _touch_free_memory(self._appetite * 5 // 4)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
@@ -66,7 +69,9 @@ def _serve(pipe: Connection) -> None:
             match request:
                 case ("prepare", suite, title, name, setting):
                     row = next(row for row in importlib.import_module(suite).ROWS if row.title == title)
-                    runners[name] = _Runner(next(one for one in row.contenders if one.name == name).prepare(setting))
+                    runners[name] = _Runner(
+                        next(one for one in row.contenders if one.name == name).prepare(setting), setting.folder
+                    )
                     pipe.send(None)
                 case ("measure", name):
                     pipe.send(runners[name].measure())
