@@ -1,5 +1,6 @@
 """A process that prepares and times one library's contenders, so that libraries do not disturb each other."""
 
+import ctypes
 import gc
 import importlib
 import mmap
@@ -45,6 +46,8 @@ class _Runner:
         else:
             keep_warm(self._folder)
         gc.collect()
+        # Or a library whose tensors come from the heap would load into the pages of its last run.
+        ctypes.CDLL(None).malloc_trim(0)
         _touch_free_memory(self._appetite * 5 // 4)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
         resident, disk = _memory_bytes("VmRSS"), _disk_bytes()
