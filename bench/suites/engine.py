@@ -49,7 +49,7 @@ def race(
 
 
 def libraries_for(workload: str) -> list[type[Library]]:
-    """These two spend so long on each tensor that 50,000 would take minutes a run, and decide nothing."""
+    """The two slowest are left out of the 50,000 tensors, to keep the run short."""
     return [kind for kind in LIBRARIES if workload != "many" or kind not in (TorchDistributed, Orbax)]
 
 
