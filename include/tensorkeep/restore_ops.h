@@ -53,11 +53,11 @@ struct RestoreRequest {
 ///
 /// Throws InvalidArgumentError for a `preferred_shard` below -1, NotFoundError if no file matches, MismatchError for
 /// another dtype or full shape, and what Reader::read throws.
-Tensor restore(std::string_view file_pattern, const RestoreRequest& request, int preferred_shard = -1,
-               const ReaderCache& cache = ReaderCache());
+Tensor restore_slice(std::string_view file_pattern, const RestoreRequest& request, int preferred_shard = -1,
+                     const ReaderCache& cache = ReaderCache());
 
 /// RestoreV2: one tensor for each request, from the V2 checkpoint at `prefix` or, if that has no index, from the V1
-/// file or shard pattern `prefix`. Throws as `restore` does, with every missing or mismatched tensor in one error.
+/// file or shard pattern `prefix`. Throws as restore_slice does, with every missing or mismatched tensor in one error.
 std::vector<Tensor> restore_v2(std::string_view prefix, std::span<const RestoreRequest> requests,
                                const ReaderCache& cache = ReaderCache());
 

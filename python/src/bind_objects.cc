@@ -6,6 +6,7 @@
 #include "conversions.h"
 #include "python_objects.h"
 #include "train/manager_core.h"
+#include "train_conversions.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -21,15 +22,6 @@ auto guarded_callback(nb::handle callable, Call call) {
     const nb::gil_scoped_acquire gil;
     return call(nb::object(held->attr("__call__")), arguments...);
   };
-}
-
-template <typename Value>
-Value option_of(nb::handle options, const char* name) {
-  Value value{};
-  if (!nb::try_cast(options.attr(name), value)) {
-    nb::raise_type_error("%s cannot be %s", name, nb::repr(options.attr(name)).c_str());
-  }
-  return value;
 }
 
 /// From a `_checkpoint.SaveOptions`.
@@ -70,18 +62,6 @@ train::ManagerOptions manager_options(nb::handle given) {
     options.init_fn = guarded_callback(init, [](nb::handle call) { call(); });
   }
   return options;
-}
-
-nb::object optional_text(const std::optional<std::string>& text) {
-  return text ? nb::object(name_to_python(*text)) : nb::none();
-}
-
-nb::list texts_to_python(const std::vector<std::string>& texts, nb::str (*convert)(std::string_view)) {
-  nb::list list;
-  for (const std::string& text : texts) {
-    list.append(convert(text));
-  }
-  return list;
 }
 
 /// Runs `action` on the objects of `walker`, with the GIL released.
@@ -187,10 +167,12 @@ void bind_restoration(nb::module_& module) {
            })
       .def("failure",
            [](const Restoration& self, const nb::object& walker, train::RestoreCheck check) {
-             return optional_text(
-                 on_objects(walker, [&](PythonObjects& objects) { return self.failure(check, objects); }));
+             return optional_to_python(
+                 on_objects(walker, [&](PythonObjects& objects) { return self.failure(check, objects); }),
+                 name_to_python);
            })
-      .def("parting_warning", [](const Restoration& self) { return optional_text(self.parting_warning()); })
+      .def("parting_warning",
+           [](const Restoration& self) { return optional_to_python(self.parting_warning(), name_to_python); })
       .def_prop_ro("is_waiting", &Restoration::is_waiting)
       .def("waits_at", &Restoration::waits_at)
       .def("is_superseded_by", &Restoration::is_superseded_by)
@@ -229,7 +211,8 @@ void bind_checkpoint_core(nb::module_& module) {
           },
           nb::arg("walker"), nb::arg("path").none(), nb::arg("skip_slots"), nb::arg("threads").none())
       .def("wait", [](CheckpointCore& self) { without_gil([&, io = io_options()] { self.wait(io); }); });
-  module.def("drain_background_saves", [] { without_gil([io = io_options()] { train::drain_background_saves(io); }); });
+  module.def("drain_background_saves",
+             [] { return without_gil([io = io_options()] { return train::drain_background_saves(io); }); });
 }
 
 nb::object save_through_manager(ManagerCore& self, const nb::object& make_walker, nb::handle given,
@@ -240,7 +223,7 @@ nb::object save_through_manager(ManagerCore& self, const nb::object& make_walker
   const auto path = without_gil([&] {
     return self.save(supply.fresh(), {number, check_interval, metric, pin}, options);
   });
-  return path ? nb::object(path_to_python(*path)) : nb::none();
+  return optional_to_python(path, path_to_python);
 }
 
 nb::object resume_through_manager(ManagerCore& self, const nb::object& make_walker, nb::handle given) {
@@ -292,7 +275,7 @@ void bind_checkpoint_watcher(nb::module_& module) {
           nb::arg("directory"), nb::arg("interval"), nb::arg("timeout").none(), nb::arg("timeout_fn").none())
       .def("next", [](train::CheckpointWatcher& self) {
         const std::optional<std::string> path = without_gil([&] { return self.next(); });
-        return path ? nb::object(path_to_python(*path)) : nb::none();
+        return optional_to_python(path, path_to_python);
       });
 }
 

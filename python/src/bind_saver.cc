@@ -7,14 +7,10 @@
 #include "tensorkeep/saver.h"
 #include "tensorkeep/state_file.h"
 #include "tensorkeep/warm_start.h"
+#include "train_conversions.h"
 
 namespace tensorkeep::python {
 namespace {
-
-template <typename Value>
-Value attribute_as(nb::handle object, const char* name) {
-  return nb::cast<Value>(object.attr(name));
-}
 
 std::vector<std::string> path_list_from_python(nb::handle paths) {
   std::vector<std::string> converted;
@@ -24,26 +20,14 @@ std::vector<std::string> path_list_from_python(nb::handle paths) {
   return converted;
 }
 
-nb::list path_list_to_python(std::span<const std::string> paths) {
-  nb::list converted;
-  for (const std::string& path : paths) {
-    converted.append(path_to_python(path));
-  }
-  return converted;
-}
-
-nb::object optional_path_to_python(const std::optional<std::string>& path) {
-  return path ? nb::object(path_to_python(*path)) : nb::none();
-}
-
 train::SaverDef saver_def_from_python(nb::handle def) {
   return {name_from_python(def.attr("filename_tensor_name")),
           name_from_python(def.attr("save_tensor_name")),
           name_from_python(def.attr("restore_op_name")),
-          attribute_as<int>(def, "max_to_keep"),
-          attribute_as<bool>(def, "sharded"),
-          attribute_as<float>(def, "keep_checkpoint_every_n_hours"),
-          attribute_as<int>(def, "version")};
+          option_of<int>(def, "max_to_keep"),
+          option_of<bool>(def, "sharded"),
+          option_of<float>(def, "keep_checkpoint_every_n_hours"),
+          option_of<int>(def, "version")};
 }
 
 nb::tuple saver_def_to_python(const train::SaverDef& def) {
@@ -75,27 +59,27 @@ class BoundSaver {
  private:
   train::SaverOptions options_from(nb::handle settings) const {
     train::SaverOptions options{
-        .io = io_options(attribute_as<std::optional<int>>(settings, "threads")),
-        .reshape = attribute_as<bool>(settings, "reshape"),
-        .sharded = attribute_as<bool>(settings, "sharded"),
-        .max_to_keep = attribute_as<int>(settings, "max_to_keep"),
-        .keep_checkpoint_every_n_hours = attribute_as<double>(settings, "keep_checkpoint_every_n_hours"),
+        .io = io_options(option_of<std::optional<int>>(settings, "threads")),
+        .reshape = option_of<bool>(settings, "reshape"),
+        .sharded = option_of<bool>(settings, "sharded"),
+        .max_to_keep = option_of<int>(settings, "max_to_keep"),
+        .keep_checkpoint_every_n_hours = option_of<double>(settings, "keep_checkpoint_every_n_hours"),
         .name = name_from_python(settings.attr("name")),
-        .restore_sequentially = attribute_as<bool>(settings, "restore_sequentially"),
-        .allow_empty = attribute_as<bool>(settings, "allow_empty"),
-        .write_version = attribute_as<int>(settings, "write_version"),
-        .pad_step_number = attribute_as<bool>(settings, "pad_step_number"),
-        .save_relative_paths = attribute_as<bool>(settings, "save_relative_paths"),
+        .restore_sequentially = option_of<bool>(settings, "restore_sequentially"),
+        .allow_empty = option_of<bool>(settings, "allow_empty"),
+        .write_version = option_of<int>(settings, "write_version"),
+        .pad_step_number = option_of<bool>(settings, "pad_step_number"),
+        .save_relative_paths = option_of<bool>(settings, "save_relative_paths"),
         .filename = path_from_python(settings.attr("filename")),
-        .build_save = attribute_as<bool>(settings, "build_save"),
-        .build_restore = attribute_as<bool>(settings, "build_restore"),
-        .durable = attribute_as<bool>(settings, "durable")};
+        .build_save = option_of<bool>(settings, "build_save"),
+        .build_restore = option_of<bool>(settings, "build_restore"),
+        .durable = option_of<bool>(settings, "durable")};
     if (const nb::object def = settings.attr("saver_def"); !def.is_none()) {
       options.saver_def = saver_def_from_python(def);
     }
     if (const nb::object calls = settings.attr("builder_calls"); !calls.is_none()) {
-      const int version = attribute_as<int>(calls, "write_version");
-      if (attribute_as<bool>(calls, "is_stock_bulk")) {
+      const int version = option_of<int>(calls, "write_version");
+      if (option_of<bool>(calls, "is_stock_bulk")) {
         options.builder = std::make_shared<train::BulkSaverBuilder>(version);
       } else {
         options.builder = std::make_shared<PythonBuilder>(calls, version, bound_);
@@ -120,7 +104,7 @@ nb::object save_with_saver(BoundSaver& self, nb::handle path, std::optional<std:
   const std::string target = path_from_python(path);
   const train::SaverSaveOptions options{global_step, path_from_python(latest_filename),
                                         path_from_python(meta_graph_suffix), write_meta_graph, write_state};
-  return optional_path_to_python(without_gil([&] { return self.saver().save(target, options); }));
+  return optional_to_python(without_gil([&] { return self.saver().save(target, options); }), path_to_python);
 }
 
 void bind_saver_class(nb::module_& module) {
@@ -136,7 +120,8 @@ void bind_saver_class(nb::module_& module) {
            })
       .def("restore", &BoundSaver::restore)
       .def("saver_def", [](BoundSaver& self) { return saver_def_to_python(self.saver().ops().saver_def()); })
-      .def("last_checkpoints", [](BoundSaver& self) { return path_list_to_python(self.saver().last_checkpoints()); })
+      .def("last_checkpoints",
+           [](BoundSaver& self) { return texts_to_python(self.saver().last_checkpoints(), path_to_python); })
       .def("recover_last_checkpoints",
            [](BoundSaver& self, nb::handle paths) {
              const std::vector<std::string> converted = path_list_from_python(paths);
@@ -197,7 +182,8 @@ nb::object checkpoint_state_to_python(nb::handle folder, nb::handle latest_filen
     times.append(time);
   }
   return nb::make_tuple(path_to_python(state->model_checkpoint_path),
-                        path_list_to_python(state->all_model_checkpoint_paths), times, state->last_preserved_timestamp);
+                        texts_to_python(state->all_model_checkpoint_paths, path_to_python), times,
+                        state->last_preserved_timestamp);
 }
 
 void bind_state_file(nb::module_& module) {
@@ -205,7 +191,7 @@ void bind_state_file(nb::module_& module) {
   module.def("latest_checkpoint", [](nb::handle folder, nb::handle latest_filename) {
     const std::string typed = path_from_python(folder);
     const train::StateFileOptions options{io_options(), path_from_python(latest_filename)};
-    return optional_path_to_python(without_gil([&] { return train::latest_checkpoint(typed, options); }));
+    return optional_to_python(without_gil([&] { return train::latest_checkpoint(typed, options); }), path_to_python);
   });
   module.def("update_checkpoint_state", [](nb::handle folder, nb::handle newest, nb::handle paths, nb::handle times,
                                            double preserved, nb::handle latest_filename, bool relative, bool durable) {
@@ -246,11 +232,12 @@ void bind_restore_ops(nb::module_& module) {
              const std::string typed = path_from_python(path);
              return without_gil([&] { return cache.open(typed); });
            })
-      .def("restore",
+      .def("restore_slice",
            [](const ReaderCache& cache, nb::handle pattern, nb::handle request, int preferred_shard) {
              const std::string typed = path_from_python(pattern);
              const train::RestoreRequest wanted = restore_request_from_python(request);
-             return array_to_python(without_gil([&] { return train::restore(typed, wanted, preferred_shard, cache); }));
+             return array_to_python(
+                 without_gil([&] { return train::restore_slice(typed, wanted, preferred_shard, cache); }));
            })
       .def("restore_v2", [](const ReaderCache& cache, nb::handle prefix, const nb::list& requests) {
         const std::string typed = path_from_python(prefix);
@@ -271,12 +258,12 @@ void bind_restore_ops(nb::module_& module) {
 
 train::VocabInfo vocab_info_from_python(nb::handle info) {
   train::VocabInfo converted{path_from_python(info.attr("new_vocab")),
-                             attribute_as<std::int64_t>(info, "new_vocab_size"),
-                             attribute_as<std::int64_t>(info, "num_oov_buckets"),
+                             option_of<std::int64_t>(info, "new_vocab_size"),
+                             option_of<std::int64_t>(info, "num_oov_buckets"),
                              path_from_python(info.attr("old_vocab")),
-                             attribute_as<std::int64_t>(info, "old_vocab_size"),
+                             option_of<std::int64_t>(info, "old_vocab_size"),
                              nullptr,
-                             attribute_as<int>(info, "axis")};
+                             option_of<int>(info, "axis")};
   if (!info.attr("backup_initializer").is_none()) {
     converted.backup_initializer = [info](DType dtype, const Shape& shape) {
       const nb::gil_scoped_acquire gil;

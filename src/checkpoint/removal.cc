@@ -69,6 +69,22 @@ void remove_bundle_files(Storage& storage, const std::string& prefix, std::span<
   }
 }
 
+void remove_meta_graph(Storage& storage, const std::string& prefix, std::string_view suffix) {
+  if (const std::string meta = fmt::format("{}.{}", prefix, suffix); !suffix.empty() && is_file(storage, meta)) {
+    storage.remove(meta);
+  }
+}
+
+void unless_busy(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const IoError& error) {
+    if (error.error_number() != EBUSY) {
+      throw;
+    }
+  }
+}
+
 PartsFolder::PartsFolder(Storage& storage, const std::string& prefix)
     : storage_(storage), path_(path_for(prefix)), lock_(storage.try_lock(lock_path(path_))) {
   if (!lock_) {
@@ -120,17 +136,13 @@ void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
     if (!wanted(prefix) && !(shard && wanted(shard->prefix))) {
       continue;
     }
-    try {
+    unless_busy([&] {
       if (is_parts) {
         const PartsFolder cleared(storage, prefix);
       } else {
         clear_dead_save(storage, prefix, durable);
       }
-    } catch (const IoError& error) {
-      if (error.error_number() != EBUSY) {
-        throw;
-      }
-    }
+    });
   }
 }
 
@@ -178,9 +190,8 @@ void train::remove_checkpoint(std::string_view path, const RemoveOptions& option
       meta_is_shared = true;
     }
   }
-  const std::string meta = fmt::format("{}.{}", prefix, options.meta_graph_suffix);
-  if (!options.meta_graph_suffix.empty() && !meta_is_shared && is_file(storage, meta)) {
-    storage.remove(meta);
+  if (!meta_is_shared) {
+    remove_meta_graph(storage, prefix, options.meta_graph_suffix);
   }
 }
 

@@ -15,6 +15,12 @@ namespace tensorkeep {
 void remove_bundle_files(Storage& storage, const std::string& prefix, std::span<const std::string> neighbours,
                          bool durable);
 
+/// Removes the file `P.<suffix>` of a claimed prefix, if there is one. An empty suffix names none.
+void remove_meta_graph(Storage& storage, const std::string& prefix, std::string_view suffix);
+
+/// Runs `action`, which clears up after a dead save, and gives up quietly if it turns out that the save is running.
+void unless_busy(const std::function<void()>& action);
+
 /// The folder `P_temp`, in which TensorFlow, and a builder with a `save_op` of its own, gather the parts of a sharded
 /// V2 save. Its files called `part-…` are removed when it is claimed and again on release, and so is the emptied
 /// folder.

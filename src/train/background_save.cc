@@ -90,10 +90,7 @@ std::vector<std::shared_ptr<SaveJob>> open_jobs() {
 }
 
 void finish_saves_at_exit() {
-  drain_background_saves({});
-  const std::unique_lock lock = lock_shared_state();
-  if (std::ranges::any_of(save_registry().failed_folders,
-                          [](const auto& failed) { return failed.first == getpid(); })) {
+  if (drain_background_saves({})) {
     // A scheduler must not take a run that lost its last checkpoint for a success, and exit has no other way to say so.
     std::fflush(nullptr);
     std::_Exit(EXIT_FAILURE);
@@ -191,7 +188,7 @@ void settle_background_saves(const std::string& path, const IoOptions& io) {
   }
 }
 
-void drain_background_saves(const IoOptions& io) {
+bool drain_background_saves(const IoOptions& io) {
   for (const std::shared_ptr<SaveJob>& job : open_jobs()) {
     wait_for_job(*job, io);
   }
@@ -201,6 +198,8 @@ void drain_background_saves(const IoOptions& io) {
       complain_about(*job);
     }
   }
+  return std::ranges::any_of(save_registry().failed_folders,
+                             [](const auto& failed) { return failed.first == getpid(); });
 }
 
 void note_successful_save(const std::string& folder) {

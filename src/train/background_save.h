@@ -53,7 +53,8 @@ class BackgroundSave {
 void settle_background_saves(const std::string& path, const IoOptions& io);
 
 /// For the way out of a process: waits for every background save, and prints the failures that nobody has collected.
-void drain_background_saves(const IoOptions& io);
+/// Returns whether one of those is to decide the exit status.
+bool drain_background_saves(const IoOptions& io);
 
 /// Says that a save to `folder` has succeeded, so that an earlier failure there no longer decides the exit status.
 void note_successful_save(const std::string& folder);

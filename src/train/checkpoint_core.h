@@ -28,7 +28,7 @@ inline std::string no_report() { return ""; }
 /// What a save does besides writing its checkpoint. Any may be null. Except for `undo` they may run in the background,
 /// and so must own what they use.
 struct SaveSteps {
-  /// On rank 0, before the files are written. Null only refuses to overwrite a pinned checkpoint.
+  /// On rank 0, before the files are written. Null refuses to overwrite a pinned checkpoint.
   std::function<void()> make_way{};
   /// On rank 0, after the write callbacks.
   std::function<std::string()> record{};

@@ -8,7 +8,6 @@
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/folder_state.h"
-#include "checkpoint/removal.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "storage/files.h"
@@ -266,16 +265,11 @@ std::vector<std::string> ManagedFolder::candidates() const {
   paths.insert(paths.end(), contents.checkpoints.rbegin(), contents.checkpoints.rend());
   std::set<std::string> names;
   std::erase_if(paths, [&](const std::string& path) { return !names.insert(base_name(path)).second; });
-  // A save that died leaves its lock. Data without one has lost its index, and is no reason to start afresh.
-  if (paths.empty() && storage_->traits().is_file_system) {
-    std::ranges::copy_if(contents.without_index, std::back_inserter(paths),
-                         [&](const std::string& path) { return !is_file(*storage_, lock_path(path)); });
-    // But a first save that fails or loses power can leave its data alone, and that must not stop the next run.
-    if (paths.size() == 1 && state_damage_.empty()) {
-      warn(state_file_.io,
-           fmt::format("{} has data but no index, as if a first save had failed; starting afresh", paths[0]));
-      paths.clear();
-    }
+  // A save that died leaves its mark or its lock. Other data has lost its index, and is no reason to start afresh.
+  if (paths.empty()) {
+    std::ranges::copy_if(contents.without_index, std::back_inserter(paths), [&](const std::string& path) {
+      return !is_file(*storage_, mark_path(path)) && !is_file(*storage_, lock_path(path));
+    });
   }
   if (paths.empty() && !state_damage_.empty()) {
     throw CorruptError(fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, delete that file",
@@ -292,7 +286,7 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   best_ = rank_best(listed());
 }
 
-void ManagedFolder::make_way(const std::string& path, const KeepNotes& notes) {
+std::unique_ptr<SeriesSave> ManagedFolder::make_way(const std::string& path, const KeepNotes& notes) {
   const Contents contents = list_contents();
   if (std::ranges::count(contents.checkpoints, path) == 0) {
     unrecorded_ = path;
@@ -306,27 +300,11 @@ void ManagedFolder::make_way(const std::string& path, const KeepNotes& notes) {
           old));
     }
   }
-  try {
-    clear_leftovers(contents);
-  } catch (const Error& error) {
-    warn(state_file_.io,
-         fmt::format("{}: what an interrupted save left could not be cleared: {}", directory_, error.what()));
-  }
+  clear_stray_notes(contents);
+  return std::make_unique<SeriesSave>(SaveTarget{path, name_, state_file_});
 }
 
-void ManagedFolder::clear_leftovers(const Contents& contents) {
-  // Retention does this too, but only after the save, which may need the room.
-  clear_dead_saves(*storage_, directory_, state_file_.durable,
-                   [&](const std::string& prefix) { return is_of_series(prefix, name_); });
-  // An object store has no locks. There, a dead save shows as data that is newer than anything ever recorded.
-  if (!storage_->traits().is_file_system && state_damage_.empty()) {
-    const std::int64_t highest = view().highest_number;
-    for (const std::string& prefix : contents.without_index) {
-      if (step_in_series(prefix, name_) > highest) {
-        remove_checkpoint(prefix, {state_file_.io, "", state_file_.durable});
-      }
-    }
-  }
+void ManagedFolder::clear_stray_notes(const Contents& contents) {
   for (const std::string& file : contents.pending_notes) {
     remove_quietly(*storage_, file);
   }
@@ -339,7 +317,7 @@ void ManagedFolder::clear_leftovers(const Contents& contents) {
   }
 }
 
-void ManagedFolder::record(const std::string& path, const KeepNotes& notes) {
+void ManagedFolder::record(SeriesSave& save, const std::string& path, const KeepNotes& notes) {
   write_keep_notes(*storage_, path, notes, state_file_.durable);
   damaged_.erase(base_name(path));
   notes_.erase(base_name(path));
@@ -360,7 +338,7 @@ void ManagedFolder::record(const std::string& path, const KeepNotes& notes) {
     return is_best ? Standing::kProtected : Standing::kOrdinary;
   };
   try {
-    retention_.record({.path = path, .series = name_, .state_file = state_file_, .standing = standing});
+    retention_.record(save, path, standing);
   } catch (...) {
     // Its number is not used up.
     notes_.erase(base_name(path));

@@ -44,12 +44,12 @@ class ManagedFolder {
   /// Says that `path` was restored, after those that could not be read.
   void resumed(const std::string& path, const std::vector<std::string>& unreadable);
 
-  /// Before a save to `path`: removes what dead saves left. Throws InvalidArgumentError if `path` is pinned, or is one
-  /// of the best and `notes` are worse.
-  void make_way(const std::string& path, const KeepNotes& notes);
+  /// Begins a save to `path`. Throws InvalidArgumentError if `path` is pinned, or is one of the best and `notes` are
+  /// worse.
+  std::unique_ptr<SeriesSave> make_way(const std::string& path, const KeepNotes& notes);
 
-  /// After it: writes the notes and the state file, and deletes the surplus.
-  void record(const std::string& path, const KeepNotes& notes);
+  /// Once its checkpoint is in place: writes the notes and the state file, and deletes the surplus.
+  void record(SeriesSave& save, const std::string& path, const KeepNotes& notes);
 
   void set_pinned(const std::string& prefix, bool pinned);
 
@@ -70,7 +70,7 @@ class ManagedFolder {
   std::string state_version() const;
   void load(const Contents& contents);
   void adopt(const std::optional<CheckpointState>& state, const Contents& contents);
-  void clear_leftovers(const Contents& contents);
+  void clear_stray_notes(const Contents& contents);
   void choose_latest();
   std::vector<std::string> rank_best(const std::vector<std::string>& paths) const;
   std::vector<std::string> listed() const;

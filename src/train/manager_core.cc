@@ -180,9 +180,10 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   const KeepNotes notes{request.metric, request.pin};
   const std::shared_ptr<Shared> shared = shared_;
   SaveSteps steps;
-  steps.make_way = [shared, path, notes] { shared->folder->make_way(path, notes); };
-  steps.record = [shared, path, notes] {
-    shared->folder->record(path, notes);
+  const auto begun = std::make_shared<std::unique_ptr<SeriesSave>>();
+  steps.make_way = [shared, begun, path, notes] { *begun = shared->folder->make_way(path, notes); };
+  steps.record = [shared, begun, path, notes] {
+    shared->folder->record(*std::exchange(*begun, nullptr), path, notes);
     return shared->encoded_view();
   };
   steps.learn = [shared](const std::string& view) { shared->learn(view); };

@@ -12,6 +12,7 @@
 #include "storage/paths.h"
 #include "storage/pending_file.h"
 #include "train/mismatches.h"
+#include "train/series_save.h"
 
 namespace tensorkeep::train {
 namespace {
@@ -52,7 +53,8 @@ std::vector<std::string> expand_file_pattern(Storage& storage, const std::string
                                                                               : std::vector<std::string>();
     matches.insert(matches.end(), as_written.begin(), as_written.end());
     for (const std::string& name : as_written.empty() ? storage.list(parent) : std::vector<std::string>()) {
-      const bool is_unfinished = name.ends_with(kLockSuffix) || !pending_target(name).empty();
+      const bool is_unfinished =
+          name.ends_with(kLockSuffix) || !pending_target(name).empty() || name.find(kMarkSuffix) != std::string::npos;
       if (!is_unfinished && fnmatch(wanted.c_str(), name.c_str(), 0) == 0 &&
           is_folder(storage, join_path(parent, name)) == folders) {
         matches.push_back(join_path(parent, name));
@@ -84,8 +86,8 @@ bool holds_all_of(const Reader& reader, const RestoreRequest& request) {
 
 }  // namespace
 
-Tensor restore(std::string_view file_pattern, const RestoreRequest& request, int preferred_shard,
-               const ReaderCache& cache) {
+Tensor restore_slice(std::string_view file_pattern, const RestoreRequest& request, int preferred_shard,
+                     const ReaderCache& cache) {
   if (preferred_shard < -1) {
     throw InvalidArgumentError(fmt::format("preferred_shard must be -1 or more, not {}", preferred_shard));
   }

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -11,8 +10,6 @@
 
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/folder_state.h"
-#include "checkpoint/removal.h"
-#include "core/errors.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "train/keep_notes.h"
@@ -77,12 +74,12 @@ std::vector<KeptCheckpoint> existing_entries(Storage& storage, const CheckpointS
 }
 
 /// What the state file lists for other savers of the same folder, so that they still find it after a restart.
-std::vector<KeptCheckpoint> entries_of_other_series(Storage& storage, const FinishedSave& save,
+std::vector<KeptCheckpoint> entries_of_other_series(Storage& storage, const SaveTarget& save,
                                                     const std::vector<KeptCheckpoint>& own, double now,
                                                     CheckpointIdentities& identities) {
   std::optional<format::StateFile> file;
   try {
-    file = read_folder_state(storage, folder_of(save.path), save.state_file.latest_filename);
+    file = read_folder_state(storage, folder_of(save.prefix), save.state_file.latest_filename);
   } catch (const CorruptError&) {
     // Replacing it is the repair.
   }
@@ -101,11 +98,12 @@ std::vector<KeptCheckpoint> entries_of_other_series(Storage& storage, const Fini
 
 /// Those of `entries` that stay and those that leave, both oldest first. Damaged ones are in neither.
 std::pair<std::vector<KeptCheckpoint>, std::vector<KeptCheckpoint>> split_by_count(
-    Storage& storage, const FinishedSave& save, const std::vector<KeptCheckpoint>& entries, std::size_t limit) {
+    Storage& storage, const SaveTarget& save, const std::vector<KeptCheckpoint>& entries, std::size_t limit,
+    const StandingOf& standing_of) {
   std::vector<KeptCheckpoint> kept = {entries.back()};
   std::vector<KeptCheckpoint> leaving;
   for (auto entry = entries.rbegin() + 1; entry != entries.rend(); ++entry) {
-    const Standing standing = save.standing ? save.standing(entry->path) : Standing::kOrdinary;
+    const Standing standing = standing_of ? standing_of(entry->path) : Standing::kOrdinary;
     const bool has_room = kept.size() < limit;
     // One that has lost a file must not push a whole one out.
     const auto lost_a_file = [&] {
@@ -123,45 +121,7 @@ std::pair<std::vector<KeptCheckpoint>, std::vector<KeptCheckpoint>> split_by_cou
   return {std::move(kept), std::move(leaving)};
 }
 
-std::vector<std::string> delete_surplus(const std::vector<std::string>& paths, const FinishedSave& save) {
-  std::vector<std::string> deleted;
-  for (const std::string& path : paths) {
-    try {
-      remove_checkpoint(path, {save.state_file.io, save.meta_graph_suffix, save.state_file.durable});
-      deleted.push_back(path);
-      write_keep_notes(*storage_for(path, save.state_file.io), path, {}, false);
-    } catch (const Error& error) {
-      warn(save.state_file.io, fmt::format("the old checkpoint {} could not be deleted: {}", path, error.what()));
-    }
-  }
-  return deleted;
-}
-
 }  // namespace
-
-void clear_dead_saves_of_series(const FinishedSave& save) {
-  try {
-    clear_dead_saves(*storage_for(save.path, save.state_file.io), folder_of(save.path), save.state_file.durable,
-                     [&](const std::string& prefix) { return is_of_series(prefix, save.series); });
-  } catch (const Error& error) {
-    warn(save.state_file.io, fmt::format("the files of an interrupted save could not be deleted: {}", error.what()));
-  }
-}
-
-std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series) {
-  const std::string name = base_name(prefix_of(path));
-  if (name.size() <= series.size() + 1 || !name.starts_with(series) || name[series.size()] != '-') {
-    return std::nullopt;
-  }
-  std::int64_t step = 0;
-  const char* end = name.data() + name.size();
-  const std::from_chars_result parsed = std::from_chars(name.data() + series.size() + 1, end, step);
-  return parsed.ptr == end && parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
-}
-
-bool is_of_series(const std::string& path, std::string_view series) {
-  return base_name(prefix_of(path)) == series || step_in_series(path, series);
-}
 
 Retention::Retention(RetentionRules rules) : rules_(std::move(rules)) {
   if (rules_.max_to_keep == 0U) {
@@ -200,15 +160,16 @@ void Retention::adopt(const CheckpointState& state, const std::string& folder, s
   }
 }
 
-std::vector<std::string> Retention::record(const FinishedSave& save) {
-  const std::shared_ptr<Storage> storage = storage_for(save.path, save.state_file.io);
-  CheckpointIdentities identities(*storage, folder_of(save.path));
+void Retention::record(SeriesSave& save, const std::string& path, const StandingOf& standing) {
+  const std::shared_ptr<Storage> storage = storage_for(path, save.target().state_file.io);
+  CheckpointIdentities identities(*storage, folder_of(path));
   const double now = rules_.clock();
   std::vector<KeptCheckpoint> entries = kept_;
-  entries.push_back({save.path, now});
+  entries.push_back({path, now});
   entries = without_repeats(entries, identities);
 
-  auto [kept, leaving] = split_by_count(*storage, save, entries, rules_.max_to_keep.value_or(entries.size()));
+  auto [kept, leaving] =
+      split_by_count(*storage, save.target(), entries, rules_.max_to_keep.value_or(entries.size()), standing);
   double mark = mark_;
   std::vector<std::string> surplus;
   for (const KeptCheckpoint& entry : leaving) {
@@ -217,9 +178,9 @@ std::vector<std::string> Retention::record(const FinishedSave& save) {
     }
   }
 
-  std::vector<KeptCheckpoint> listed = entries_of_other_series(*storage, save, entries, now, identities);
+  std::vector<KeptCheckpoint> listed = entries_of_other_series(*storage, save.target(), entries, now, identities);
   listed.insert(listed.end(), kept.begin(), kept.end());
-  CheckpointState state{save.path};
+  CheckpointState state{path};
   for (const KeptCheckpoint& entry : listed) {
     state.all_model_checkpoint_paths.push_back(entry.path);
     if (rules_.sparing == SparingRule::kSinceLastSpared) {
@@ -227,11 +188,14 @@ std::vector<std::string> Retention::record(const FinishedSave& save) {
       state.last_preserved_timestamp = mark;
     }
   }
-  update_checkpoint_state(folder_of(save.path), std::move(state), save.state_file);
+  save.publish(std::move(state), std::move(surplus));
   kept_ = std::move(kept);
   mark_ = mark;
-  clear_dead_saves_of_series(save);
-  return delete_surplus(surplus, save);
+  // One that is on the list has just been judged.
+  save.finish([&](const std::string& stray) {
+    const auto is_it = [&](const KeptCheckpoint& entry) { return identities.of(entry.path) == identities.of(stray); };
+    return std::ranges::any_of(entries, is_it) || (standing && standing(stray) != Standing::kOrdinary);
+  });
 }
 
 bool Retention::spare(double time, double& mark) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "tensorkeep/state_file.h"
+#include "train/series_save.h"
 
 namespace tensorkeep::train {
 
@@ -47,28 +47,8 @@ enum class Standing {
   kDamaged,
 };
 
-/// A save whose data is in place.
-struct FinishedSave {
-  /// What opens it.
-  std::string path;
-  /// The base name that it has without its step: "ckpt" for `run/ckpt-7`.
-  std::string series;
-  StateFileOptions state_file{};
-  /// As in RemoveOptions.
-  std::string meta_graph_suffix{};
-  /// Asked about each older checkpoint. Null makes all of them ordinary.
-  std::function<Standing(const std::string& path)> standing{};
-};
-
-/// Whether the checkpoint at `path` is called `series`, or that, a dash and a step.
-bool is_of_series(const std::string& path, std::string_view series);
-
-/// The step of a checkpoint that is called `series`, a dash and a step.
-std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series);
-
-/// Removes what dead saves of the series left in the folder, since one that died at some step is seldom tried again
-/// under that name. Retention::record does this. A failure is a warning.
-void clear_dead_saves_of_series(const FinishedSave& save);
+/// Asked about each older checkpoint. Null makes all of them ordinary.
+using StandingOf = std::function<Standing(const std::string& path)>;
 
 /// Decides which checkpoints stay, keeps the state file in step, and deletes the rest. It never deletes the newest, nor
 /// outside the newest one's folder. One thread at a time may use it.
@@ -88,10 +68,10 @@ class Retention {
   /// dated by their files if the state has no times. Changes nothing in storage.
   void adopt(const CheckpointState& state, const std::string& folder, std::string_view series, const IoOptions& io);
 
-  /// Makes `save` the newest, replaces the state file beside it, and only then deletes the surplus, which it returns.
-  /// Checkpoints of other series in that folder stay in the state file and are otherwise ignored.
+  /// Makes the checkpoint that `save` has put at `path` the newest, replaces the state file beside it, and only then
+  /// deletes the surplus. Checkpoints of other series in that folder stay in the state file and are otherwise ignored.
   /// After a throw the list is as it was and nothing is deleted. A deletion that fails is a warning.
-  std::vector<std::string> record(const FinishedSave& save);
+  void record(SeriesSave& save, const std::string& path, const StandingOf& standing = nullptr);
 
  private:
   /// Applies the sparing rule to a checkpoint that is leaving, and moves `mark` if it is spared.

@@ -60,15 +60,16 @@ struct Saver::State {
     list_is_given = true;
   }
 
-  void record(const std::string& saved, const std::string& series, const SaverSaveOptions& save) {
-    const std::string folder = folder_of(saved);
-    const StateFileOptions file{options.io, save.latest_filename, options.save_relative_paths, options.durable};
+  void record(SeriesSave& save, const std::string& saved) {
     if (options.max_to_keep == 0) {
-      update_checkpoint_state(folder, {saved}, file);
-      clear_dead_saves_of_series({saved, series, file});
+      save.publish({saved});
+      save.finish();
       return;
     }
-    std::pair<std::string, std::string> place(state_file_path(folder, save.latest_filename), series);
+    const std::string folder = folder_of(saved);
+    const std::string& series = save.target().series;
+    const StateFileOptions& file = save.target().state_file;
+    std::pair<std::string, std::string> place(state_file_path(folder, file.latest_filename), series);
     Retention next = retention;
     try {
       if (const auto state = place == adopted || list_is_given ? std::nullopt : get_checkpoint_state(folder, file)) {
@@ -78,7 +79,9 @@ struct Saver::State {
       warn(options.io,
            fmt::format("{}; it is replaced, and the checkpoints that it listed are left alone", error.what()));
     }
-    next.record({saved, series, file, save.meta_graph_suffix});
+    // A failure may come after the state file has changed.
+    adopted = {};
+    next.record(save, saved);
     retention = std::move(next);
     adopted = std::move(place);
     list_is_given = false;
@@ -143,6 +146,14 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
                  [&] { format::check_meta_graph(built.saver_def(), built.plan_->graph_variables(nullptr)); });
   }
 
+  const StateFileOptions file{own.io, options.latest_filename, own.save_relative_paths, own.durable};
+  std::optional<SeriesSave> in_series;
+  if (options.write_state) {
+    in_series.emplace(SaveTarget{prefix, base_name(series_path), file, options.meta_graph_suffix,
+                                 own.sharded && own.write_version == 1});
+  } else {
+    remove_quietly(*storage, mark_path(prefix, file));
+  }
   std::string saved = built.save(prefix);
   with_context([&] { return saved + ": the checkpoint is in place, but not all that goes with it"; },
                [&] {
@@ -153,8 +164,8 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
                                                                built.plan_->graph_variables(&written), own.filename),
                                      own.durable);
                  }
-                 if (options.write_state) {
-                   state_->record(saved, base_name(series_path), options);
+                 if (in_series) {
+                   state_->record(*in_series, saved);
                  }
                });
   return saved;

@@ -1,52 +1,19 @@
-"""Object graphs, Checkpoint and its status, with no other framework."""
+"""Object graphs, and how a Checkpoint writes them."""
 
 import collections
-import copy
-import dataclasses
-import gc
 import json
 import os
-import random
 import subprocess
 import sys
-import types
-import warnings
 
 import numpy as np
 import pytest
 
 import tensorkeep as tk
+from object_samples import GRAPH, keys_in, module
 from tensorkeep.train import Checkpoint, Module, Optimizer, Variable
 
-GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
-
 pytestmark = pytest.mark.filterwarnings("ignore:.*no object took:tensorkeep.CheckpointWarning")
-
-
-def module(**children):
-    made = Module()
-    for name, child in children.items():
-        setattr(made, name, child)
-    return made
-
-
-def keys_in(path):
-    return [key.removesuffix(VALUE) for key in tk.open(path) if key != GRAPH]
-
-
-def passes(check):
-    try:
-        check()
-    except AssertionError:
-        return False
-    return True
-
-
-def checks(status):
-    return tuple(
-        map(passes, (status.assert_consumed, status.assert_existing_objects_matched, status.assert_nontrivial_match))
-    )
 
 
 def as_protobuf_json(graph):
@@ -92,7 +59,7 @@ def test_ids_are_breadth_first_and_a_shared_object_is_stored_once(tmp_path):
     path = checkpoint.save(tmp_path / "c")
     assert keys_in(path) == ["alias", "net/z", "save_counter"]
     assert tk.train.list_objects(checkpoint) == [checkpoint, w, net, checkpoint.save_counter, z, empty]
-    live, stored = tk.train.object_graph(checkpoint), tk.train.load_object_graph(path)
+    live, stored = tk.train.live_object_graph(checkpoint), tk.train.load_object_graph(path)
     assert as_protobuf_json(live) == as_protobuf_json(stored)
     assert (live.node_of(z).id, live.node_of(z).path, live["net/me/w"].object) == (4, "net/z", w)
     assert [node.path for node in stored if not node.has_checkpoint_values] == ["net/empty"]
@@ -164,73 +131,6 @@ def test_a_chain_100000_deep_is_saved_and_restored(tmp_path, link):
     assert end.tolist() == [0, 1, 2]
 
 
-def optimizer_for(*variables):
-    optimizer = Optimizer()
-    for name in "vm":
-        for variable in reversed(variables):
-            optimizer.add_slot(variable, name).assign(variable.numpy() + ord(name))
-    return optimizer
-
-
-def test_slots_follow_all_other_objects_and_need_their_variable(tmp_path):
-    a, b, elsewhere = Variable(1.0, "a"), Variable(2.0, "b"), Variable(3.0)
-    optimizer = optimizer_for(a, b, elsewhere)
-    checkpoint = Checkpoint(net=module(a=a, b=b), opt=optimizer)
-    slots = [optimizer.get_slot(variable, name) for name in "mv" for variable in (a, b)]
-    assert tk.train.list_objects(checkpoint)[5:] == slots
-    graph = tk.train.load_object_graph(checkpoint.write(tmp_path / "c"))
-    assert graph[5].key == "net/a/.OPTIMIZER_SLOT/opt/m" + VALUE
-    assert graph[5].attributes[0].full_name == "a/m"
-    twin = copy.deepcopy(module(a=a, opt=optimizer))
-    assert float(twin.opt.get_slot(twin.a, "m")) == 1 + ord("m")
-
-
-def test_a_slot_with_children_or_a_second_place_is_refused(tmp_path):
-    w = Variable(1.0)
-    optimizer = optimizer_for(w)
-    with pytest.raises(NotImplementedError, match="also object 'm'"):
-        Checkpoint(w=w, opt=optimizer, m=optimizer.get_slot(w, "m")).write(tmp_path / "c")
-    optimizer.add_slot(w, "again", optimizer.get_slot(w, "m"))
-    with pytest.raises(NotImplementedError, match="one place"):
-        Checkpoint(w=w, opt=optimizer).write(tmp_path / "c")
-    optimizer = Optimizer()
-    optimizer.add_slot(w, "m", module(child=Variable(0.0)))
-    with pytest.raises(NotImplementedError, match="children"):
-        Checkpoint(w=w, opt=optimizer).write(tmp_path / "c")
-
-
-@pytest.mark.parametrize("order", [("w", "opt"), ("opt", "w")])
-def test_slots_are_created_once_optimizer_and_variable_are_both_there(tmp_path, order):
-    w = Variable([1.0, 2.0])
-    path = Checkpoint(w=w, opt=optimizer_for(w)).write(tmp_path / "c")
-    live = {"w": Variable([0.0, 0.0]), "opt": Optimizer()}
-    checkpoint = Checkpoint()
-    status = checkpoint.read(path)
-    setattr(checkpoint, order[0], live[order[0]])
-    assert live["opt"].get_slot_names() == []
-    setattr(checkpoint, order[1], live[order[1]])
-    assert live["opt"].get_slot(live["w"], "m").numpy().tolist() == [1 + ord("m"), 2 + ord("m")]
-    status.assert_consumed()
-
-
-def test_skipped_slots_are_neither_restored_nor_missed(tmp_path):
-    w = Variable(1.0)
-    path = Checkpoint(w=w, opt=optimizer_for(w)).write(tmp_path / "c")
-    optimizer = Optimizer()
-    optimizer.add_slot(w, "m")
-    Checkpoint(w=w, opt=optimizer).read(path, skip_slot_variables=True).assert_consumed()
-    assert (optimizer.get_slot_names(), float(optimizer.get_slot(w, "m"))) == (["m"], 0)
-
-
-def test_a_part_of_a_tensor_gets_the_same_part_of_its_slots(tmp_path):
-    w = Variable(np.arange(6.0))
-    path = Checkpoint(w=w, opt=optimizer_for(w)).write(tmp_path / "c")
-    part, optimizer = tk.Sharded(np.zeros(2), shape=(6,), offset=(3,)), Optimizer()
-    Checkpoint(w=part, opt=optimizer).read(path).assert_consumed()
-    assert part.local.tolist() == [3, 4]
-    assert optimizer.get_slot(part, "m").numpy().tolist() == [3 + ord("m"), 4 + ord("m")]
-
-
 def test_stand_ins_give_values_and_names_but_not_keys(tmp_path):
     w, other = Variable(1.0, "w"), np.ones(1)
     path = Checkpoint(w=w, other=other).write(tmp_path / "c", object_map={w: Variable(9.0, "copy")})
@@ -249,196 +149,6 @@ def test_save_counts_and_records_only_what_succeeded(tmp_path):
     assert (int(checkpoint.save_counter), tk.train.latest_checkpoint(tmp_path)) == (2, second)
     checkpoint.restore(first).assert_consumed()
     assert checkpoint.save(tmp_path / "p") == second
-
-
-def test_any_edge_matches_but_each_object_only_once(tmp_path):
-    w = np.ones(1)
-    path = Checkpoint(a=w, b=w, l=[5, np.full(1, 7.0)]).write(tmp_path / "c")
-    a, b, one = np.zeros(1), np.zeros(1), np.zeros(1)
-    report = Checkpoint(a=a, b=b, l={"1": one}).read(path).report()
-    assert (a, b, one) == (1, 0, 7)
-    assert report == tk.train.RestoreReport(["a" + VALUE, "l/1" + VALUE], ["b" + VALUE], [])
-    assert Checkpoint(b=b).read(path).report().unused == ["l/1" + VALUE]
-    assert b == 1
-
-
-@pytest.mark.parametrize("wrong", [np.zeros(3), np.zeros(2, np.float32), np.zeros((2, 1))])
-def test_a_mismatch_changes_nothing(tmp_path, wrong):
-    w = Variable(1.0)
-    path = Checkpoint(a=w, opt=optimizer_for(w), z=[np.ones(2)]).write(tmp_path / "c")
-    a, optimizer = Variable(0.0), Optimizer()
-    with pytest.raises(tk.MismatchError, match="z/0"):
-        Checkpoint(a=a, opt=optimizer, z=[wrong]).read(path)
-    assert (float(a), optimizer.get_slot_names(), wrong.any()) == (0, [], False)
-
-
-def test_the_status_checks(tmp_path):
-    def live(names, **more):
-        return Checkpoint(**{name: np.ones(1) for name in names}, **more)
-
-    written, saved = live("ab").write(tmp_path / "w"), live("ab").save(tmp_path / "s")
-    assert checks(live("ab", idle=Module()).read(written)) == (True, True, True)
-    assert checks(live("ab").restore(saved)) == (True, True, True)
-    assert checks(live("a").read(written)) == (False, True, True)
-    assert checks(live("ab").read(saved)) == (False, True, True)
-    assert checks(live("abc").read(written)) == (False, False, True)
-    assert checks(live("ab").restore(written)) == (False, False, True)
-    assert checks(live("z").restore(saved)) == (False, False, False)
-    assert checks(live("ab").restore(None)) == (False, False, False)
-    assert checks(live("l").read(Checkpoint(l=[np.ones(1)]).write(tmp_path / "l"))) == (False, False, False)
-    with pytest.raises(tk.NotFoundError):
-        live("ab").restore(tmp_path / "absent")
-
-
-@pytest.mark.parametrize("expected", [False, True])
-def test_unused_values_warn_when_the_restore_is_discarded(tmp_path, expected):
-    path = Checkpoint(a=np.ones(1), unwanted=np.ones(1)).write(tmp_path / "c")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        status = Checkpoint(a=np.ones(1)).read(path)
-        if expected:
-            status.expect_partial()
-        del status
-        gc.collect()
-    assert sum("'unwanted" in str(warning.message) for warning in caught) == (not expected)
-
-
-def test_deferred_values_come_once_from_the_checkpoint_that_was_opened(tmp_path):
-    source = Checkpoint(net=module(a=np.ones(1), layers=[np.full(1, 2.0), {"k": np.full(1, 3.0)}]), b=np.ones(1))
-    path = source.write(tmp_path / "c")
-    checkpoint = Checkpoint()
-    status = checkpoint.read(path)
-    Checkpoint(net=module(a=np.full(1, 9.0))).write(path)
-
-    checkpoint.net = net = Module()
-    with pytest.raises(tk.MismatchError):
-        net.a = np.zeros(2)
-    assert not hasattr(net, "a")
-    net.a = np.zeros(1)
-    net.layers = layers = []
-    net.layers.append(np.zeros(1))
-    net.layers.append({})
-    net.layers[1]["k"] = np.zeros(1)
-    assert (net.a, layers) == (1, [2, {"k": 3}])
-    assert status.report().unused == ["b" + VALUE]
-    assert keys_in(checkpoint.write(tmp_path / "next")) == ["net/a", "net/layers/0", "net/layers/1/k"]
-    assert copy.deepcopy(net).layers == layers
-    net.a = np.zeros(1)
-    assert net.a == 0
-
-
-def test_additions_that_no_module_saw_are_restored_on_request(tmp_path):
-    path = Checkpoint(layers=[np.ones(1)]).write(tmp_path / "c")
-    layers = []
-    status = Checkpoint(layers=layers).read(path)
-    layers.append(np.zeros(1))
-    assert status.report().missing == ["layers/0" + VALUE]
-    status.restore_deferred().assert_consumed()
-    assert layers == [1]
-
-
-def test_of_two_restores_the_later_wins(tmp_path):
-    old = Checkpoint(a=np.ones(2), b=np.ones(1), c=np.ones(1)).write(tmp_path / "old")
-    new = Checkpoint(a=np.full(1, 2.0)).write(tmp_path / "new")
-    checkpoint = Checkpoint()
-    checkpoint.read(old)
-    checkpoint.read(new)
-    checkpoint.a, checkpoint.b, c = np.zeros(1), np.zeros(1), np.zeros(1)
-    Checkpoint(a=c).read(new)
-    checkpoint.c = c
-    assert (checkpoint.a, checkpoint.b, c) == (2, 1, 2)
-
-
-def test_repeated_partial_restores_do_not_pile_up_open_files(tmp_path):
-    path = Checkpoint(a=np.ones(1), b=np.ones(1)).write(tmp_path / "c")
-    checkpoint = Checkpoint(a=np.zeros(1))
-    checkpoint.read(path).expect_partial()
-    before = len(os.listdir("/proc/self/fd"))
-    for _ in range(50):
-        checkpoint.read(path).expect_partial()
-    assert len(os.listdir("/proc/self/fd")) <= before
-
-
-def test_name_based_checkpoints_go_into_objects_and_back(tmp_path):
-    path = tk.train.Saver([Variable(3.0, "w"), Variable(4.0, "late"), Variable(5.0, "spare")]).save(tmp_path / "names")
-    checkpoint = Checkpoint(one=Variable(0.0, "w"), net=module(two=Variable(0.0, "w")))
-    status = checkpoint.restore(path)
-    checkpoint.net.three = Variable(0.0, "late")
-    assert [float(v) for v in (checkpoint.one, checkpoint.net.two, checkpoint.net.three)] == [3, 3, 4]
-    assert checks(status) == (True, True, True)
-    checkpoint.other = Variable(0.0, "absent")
-    assert checks(status) == (False, False, False)
-
-    late = Variable(0.0, "late")
-    tk.train.Saver([late]).restore(checkpoint.write(tmp_path / "objects"))
-    assert float(late) == 4
-
-
-def test_variables_of_every_kind_make_the_round_trip(tmp_path):
-    class Note(tk.train.PythonState):
-        def __init__(self, text):
-            self.text = text
-
-        def serialize(self):
-            return self.text
-
-        def deserialize(self, string_value):
-            self.text = string_value
-
-    def make(seed, length):
-        return Checkpoint(
-            parts=tk.train.PartitionedVariable([np.full((size, 2), seed + size) for size in (length, 5 - length)]),
-            grown=tk.train.ResizableVariable(np.full(length, seed)),
-            words=Variable([f"é{seed}", ""]),
-            strided=np.full((4, 4), seed).T[::2],
-            note=Note(f"é{seed}"),
-            generators=[np.random.default_rng(seed), np.random.RandomState(seed), random.Random(seed)],
-        )
-
-    source, target = make(1, 2), make(7, 4)
-    target.read(source.write(tmp_path / "c")).assert_consumed()
-    for name in ("parts", "grown", "words"):
-        np.testing.assert_array_equal(getattr(target, name).numpy(), getattr(source, name).numpy())
-    assert (target.strided == 1).all()
-    assert target.note.text == "é1"
-    assert [one.random() for one in target.generators] == [one.random() for one in source.generators]
-
-
-class Stateful:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
-
-
-def test_a_state_dict_comes_back_with_its_types_and_structure(tmp_path):
-    state = {
-        1: np.arange(3),
-        "1": [None, True, 2**100, -0.0, float("inf"), "\udcff", b"\0", 1j, range(3), np.float16(0.1)],
-        (1, "a"): collections.OrderedDict(b=collections.Counter({3: 2}), a=({1}, frozenset(), np.ones((2, 0)))),
-        None: collections.deque([np.array(1.5)], 5),
-    }
-    constant = np.zeros(3, int)
-    target = Stateful({1: constant, "stale": np.ones(1)})
-    Checkpoint(it=target).read(Checkpoint(it=Stateful(state)).write(tmp_path / "c")).assert_consumed()
-    assert repr(target.state) == repr(state)
-    assert not constant.any()
-
-
-def test_a_state_dict_is_never_pickled(tmp_path):
-    with pytest.raises(tk.UnsupportedError, match=r"'it'.*function at 'a/0'"):
-        Checkpoint(it=Stateful({"a": [lambda: 0]})).write(tmp_path / "c")
-    tensors = tk.load(Checkpoint(it=Stateful({}), w=np.ones(1)).write(tmp_path / "c"))
-    for state in ('{"os.system":"true"}', '{"tensor":0}', '{"numpy":["O","00"]}', "[" * 100_000, '{"dict":3}'):
-        tensors["it/.ATTRIBUTES/STATE_DICT_JSON"] = f'{{"state":{state},"tensors":[]}}'
-        w = np.zeros(1)
-        with pytest.raises(tk.CorruptError, match="malformed"):
-            Checkpoint(it=Stateful({}), w=w).read(tk.save(tmp_path / "bad", tensors))
-        assert w == 0
 
 
 def test_shards_follow_a_size_or_a_function(tmp_path):
@@ -488,48 +198,3 @@ checkpoint.restore(checkpoint.save({str(tmp_path / "c")!r}))
 assert not {{"torch", "tensorflow", "keras", "jax", "fsspec", "mpi4py"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_dataclasses_and_the_state_dict_of_a_module_are_honoured(tmp_path):
-    @dataclasses.dataclass
-    class Parameters:
-        kernel: np.ndarray
-        rate: float = 0.1
-
-    class Both(Stateful, Module):
-        pass
-
-    step = same = Variable(1)
-    step += 3
-    step -= 1
-    path = Checkpoint(all=[Parameters(np.ones(1))], both=Both({"n": 5}), step=step).write(tmp_path / "c")
-    target = Checkpoint(all=[Parameters(np.zeros(1))], both=Both({}), step=Variable(0))
-    target.read(path).assert_consumed()
-    assert (target.all[0].kernel, target.both.state, int(target.step), step) == (1, {"n": 5}, 3, same)
-
-
-@pytest.mark.parametrize("value", [np.zeros(()) + 1, types.SimpleNamespace(w=[np.ones(1)]), iter([np.ones(1)])])
-def test_what_looks_like_state_is_not_dropped_in_silence(tmp_path, value):
-    with pytest.warns(tk.CheckpointWarning, match="left out") as caught:
-        Checkpoint(net={"it": value, "settings": types.SimpleNamespace(n=1), "act": np.tanh}).write(tmp_path / "c")
-    assert [str(one.message)[:4] for one in caught if "left out" in str(one.message)] == ["'it'"]
-
-
-def test_a_refusal_by_load_state_dict_names_the_checkpoint(tmp_path):
-    class Picky(Stateful):
-        def load_state_dict(self, state):
-            raise RuntimeError("not this")
-
-    path = Checkpoint(it=Stateful({})).write(tmp_path / "given")
-    with pytest.raises(tk.MismatchError, match=r"given.*partly restored.*not this"):
-        Checkpoint(it=Picky({})).read(path)
-
-
-def test_a_saver_follows_an_array_that_was_replaced_in_its_dict(tmp_path):
-    weights = {"w": np.zeros(1)}
-    saver = tk.train.Saver(weights)
-    weights["w"] = weights["w"] + 1
-    path = saver.save(tmp_path / "m")
-    weights["w"] = np.zeros(1)
-    saver.restore(path)
-    assert tk.load(path)["w"] == weights["w"] == 1

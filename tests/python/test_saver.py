@@ -441,3 +441,13 @@ def test_the_cpp_example_carries_on_where_it_stopped(tmp_path, example):
         subprocess.run([example("saver"), tmp_path], check=True)
     assert stored(tmp_path) == {"dense/kernel": [[5, 5, 5], [5, 5, 5]], "global_step": 10}
     assert sorted(path.name for path in tmp_path.glob("*.index")) == ["model-10.index", "model-9.index"]
+
+
+def test_a_saver_follows_an_array_that_was_replaced_in_its_dict(tmp_path):
+    weights = {"w": np.zeros(1)}
+    saver = train.Saver(weights)
+    weights["w"] = weights["w"] + 1
+    path = saver.save(tmp_path / "m")
+    weights["w"] = np.zeros(1)
+    saver.restore(path)
+    assert tk.load(path)["w"] == weights["w"] == 1

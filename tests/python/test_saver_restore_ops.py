@@ -76,9 +76,9 @@ def test_damaged_and_missing_files_have_their_kind_of_error(tmp_path):
 def test_only_restore_v2_reads_v2_and_it_prefers_it(tmp_path):
     path = tk.save(tmp_path / "m", {"a": np.float32(2)})
     with pytest.raises(tk.NotFoundError, match="restore_v2"):
-        train.restore(path, "a", "float32")
+        train.restore_slice(path, "a", "", "float32")
     os.rename(write_slices(tmp_path / "old", 1, ("a", "", 1)), path)
-    assert (train.restore(path, "a", "float32"), read(path, "a")) == (1, 2)
+    assert (train.restore_slice(path, "a", "", "float32"), read(path, "a")) == (1, 2)
 
 
 @pytest.mark.parametrize("pattern", ["d1/part?", "d1/p*", "d1/part[01]", "d?/*", "*/part[!x]"])
@@ -87,15 +87,16 @@ def test_the_files_that_a_pattern_matches_are_one_checkpoint_whatever_the_hint(t
     (tmp_path / "d1").mkdir()
     write_slices(tmp_path / "d1/part1", 1, ("b", "", 2), ("w", "4 2,2", [2, 3]))
     write_slices(tmp_path / "d1/part0", 1, ("a", "", 1), ("w", "4 0,2", [0, 1]))
-    assert [train.restore(tmp_path / pattern, name, "float32", hint).tolist() for name in "abw"] == [1, 2, [0, 1, 2, 3]]
+    whole = [train.restore_slice(tmp_path / pattern, name, "", "float32", hint).tolist() for name in "abw"]
+    assert whole == [1, 2, [0, 1, 2, 3]]
     assert train.restore_slice(tmp_path / pattern, "w", "4 1,2", "float32", hint).tolist() == [1, 2]
 
 
 def test_a_name_that_exists_as_written_is_not_a_pattern(tmp_path):
     for folder, value in [("r1", 1), ("r[1]", 2)]:
         pattern = tk.save(tmp_path / folder / "m[0]", {"a": np.float32(value)}, format="v1", shards=2)
-    assert train.restore(pattern, "a", "float32") == read(pattern, "a") == 2
-    assert train.restore(tmp_path / "r[1]/m*", "a", "float32") == 2
+    assert train.restore_slice(pattern, "a", "", "float32") == read(pattern, "a") == 2
+    assert train.restore_slice(tmp_path / "r[1]/m*", "a", "", "float32") == 2
 
 
 @pytest.mark.parametrize("other", [("w", "4 1,2", [8, 9]), ("w", "5 2,2", [8, 9]), ("w", "", [6, 7, 8, 9])])
@@ -111,7 +112,7 @@ def test_a_cache_sees_an_overwrite_at_once(tmp_path):
     cache = train.ReaderCache(1)
     for value in range(3):
         path = write_slices(tmp_path / "m", 1, ("a", "", value))
-        assert train.restore(path, "a", "float32", cache=cache) == cache.open(path)["a"] == value
+        assert train.restore_slice(path, "a", "", "float32", cache=cache) == cache.open(path)["a"] == value
     assert len(cache) == 1
     cache.clear()
     assert len(cache) == 0

@@ -58,16 +58,22 @@ TEST(Kill, AtAnyStepLeavesNothingThatTheNextSaveDoesNotClear) {
   }
 }
 
-TEST(PowerLoss, LeavesNothingThatIsInTheWayOfTheNextSave) {
-  for (const Scenario& scenario : all_scenarios()) {
-    // A dead save under another number is known by its lock file, whose name may be the one that was lost.
-    const Leftovers leftovers = scenario.checkpoint.empty() ? Leftovers::kAllowed : Leftovers::kForbidden;
-    const CrashStates states = crash_states_of(scenario);
-    for (const auto& [image, lowest] : states.lowest_versions()) {
+/// What fault_of_next_save says of the first state for which it says anything, with its files; or "".
+std::string first_fault_of_next_save(const Scenario& scenario, const CrashStates& states) {
+  for (const auto& [image, lowest] : states.lowest_versions()) {
+    for (const int version : {scenario.new_version(), scenario.new_version() + 1}) {
       SimulatedDisk disk(image, scenario.disk);
-      ASSERT_EQ(fault_of_next_save(site_on(disk), scenario, scenario.new_version(), leftovers), "")
-          << scenario.name << listing_of(image);
+      if (const std::string fault = fault_of_next_save(site_on(disk), scenario, version); !fault.empty()) {
+        return fmt::format("version {}: {}{}", version, fault, listing_of(image));
+      }
     }
+  }
+  return "";
+}
+
+TEST(PowerLoss, LeavesNothingThatTheNextSaveDoesNotClear) {
+  for (const Scenario& scenario : all_scenarios()) {
+    EXPECT_EQ(first_fault_of_next_save(scenario, crash_states_of(scenario)), "") << scenario.name;
   }
 }
 
@@ -99,7 +105,11 @@ std::optional<bool> is_sync_missed(const Scenario& scenario, int dropped) {
   CrashStates states;
   states.add_power_cuts(moments_of_save(scenario, DiskState(scenario.start()), scenario.new_version(), ignores_sync),
                         scenario.old_version(), scenario.new_version());
-  return dropped < syncs ? std::optional(!states.first_fault(scenario, scenario.new_version()).empty()) : std::nullopt;
+  if (dropped >= syncs) {
+    return std::nullopt;
+  }
+  return !states.first_fault(scenario, scenario.new_version()).empty() ||
+         !first_fault_of_next_save(scenario, states).empty();
 }
 
 TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
@@ -109,16 +119,17 @@ TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
   const std::map<std::string, int> spare_syncs = {{"V2, new", 1},
                                                   {"V2 over V1", 1},
                                                   {"sharded V2, new", 1},
-                                                  {"manager, first save", 1},
+                                                  {"manager, first save", 2},
                                                   {"sharded V1, new", 1},
                                                   {"safetensors over shards", 1},
                                                   {"sharded safetensors over one file", 1},
                                                   {"Saver, first save", 4},
-                                                  {"Saver with retention and .meta", 6},
+                                                  {"Saver with retention and .meta", 5},
                                                   {"Saver with retention, sharded", 3},
-                                                  {"Saver with retention, sharded V1", 1},
+                                                  {"Saver with retention, V1", 1},
+                                                  {"Saver with retention, sharded V1", 2},
                                                   {"manager with retention", 3},
-                                                  {"manager in the background, keeping the best", 6}};
+                                                  {"manager in the background, keeping the best", 5}};
   int syncs = 0;
   int needed = 0;
   for (const Scenario& scenario : all_scenarios()) {

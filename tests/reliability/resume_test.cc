@@ -94,6 +94,16 @@ TEST(Resuming, NeverStartsAfreshBesideCheckpointsThatItCannotRead) {
   }
 }
 
+TEST(Resuming, NeverStartsAfreshBesideTheDataOfItsOnlyCheckpoint) {
+  for (const DiskKind kind : {DiskKind::kFileSystem, DiskKind::kObjectStore}) {
+    SimulatedDisk disk(DiskState(), kind);
+    TrainingRun(site_on(disk)).save(1);
+    disk.remove(kStateFile);
+    disk.remove(numbered_file(1, ".index"));
+    EXPECT_THROW(TrainingRun(site_on(disk)).resume(), NotFoundError);
+  }
+}
+
 TEST(Retention, DoesNotCountACheckpointThatWasFoundDamaged) {
   SimulatedDisk disk(three_checkpoints());
   disk.bytes_of(numbered_file(10, kDataSuffix))[0] ^= 1;

@@ -42,10 +42,10 @@ std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
     return files;
   }
   files.insert(join_path(site.folder, "checkpoint"));
-  for (const CheckpointFiles& found : list_checkpoints(*site.io.storage, site.folder)) {
-    if (train::checkpoint_exists(found.path, site.io)) {
-      add_files_of(Reader::open(found.path, {.io = site.io}), files);
-    }
+  const std::optional<train::CheckpointState> state = train::get_checkpoint_state(site.folder, {.io = site.io});
+  for (const std::string& path : state ? state->all_model_checkpoint_paths : std::vector<std::string>()) {
+    add_files_of(Reader::open(path, {.io = site.io}), files);
+    files.insert({prefix_of(path) + ".meta", path + std::string(train::kKeepNotesSuffix)});
   }
   return files;
 }
@@ -117,28 +117,24 @@ std::string fault_at(const Site& site, const Scenario& scenario, int lowest, int
 std::vector<std::string> leftovers_at(const Site& site, const Scenario& scenario) {
   const std::set<std::string> needed = needed_files(site, scenario);
   std::vector<std::string> names = site.io.storage->list(site.folder);
-  std::erase_if(names, [&](const std::string& name) {
-    return needed.contains(join_path(site.folder, name)) || name.find(".meta") != std::string::npos ||
-           name.ends_with(train::kKeepNotesSuffix);
-  });
+  std::erase_if(names, [&](const std::string& name) { return needed.contains(join_path(site.folder, name)); });
   return names;
 }
 
-std::string fault_of_next_save(const Site& site, const Scenario& scenario, int version, Leftovers leftovers) {
+std::string fault_of_next_save(const Site& site, const Scenario& scenario, int version) {
   try {
     if (!scenario.overwrites && scenario.loads[0](site)) {
       train::remove_checkpoint(saved_path(site, scenario), {.io = site.io});
     }
     scenario.save(site, version);
-    if (const std::vector<std::string> left = leftovers_at(site, scenario);
-        !left.empty() && leftovers == Leftovers::kForbidden) {
+    if (const std::vector<std::string> left = leftovers_at(site, scenario); !left.empty()) {
       return fmt::format("the next save left {}", fmt::join(left, ", "));
     }
   } catch (const Error& error) {
-    // The dead save had written all its shards, so their name is taken.
-    if (scenario.checkpoint.empty() &&
+    // The dead save had come as far as the state file, so a restarted run is past its step.
+    if (scenario.checkpoint.empty() && scenario.loads[0](site) == version &&
         std::string_view(error.what()).find("V1 checkpoint cannot be overwritten") != std::string_view::npos) {
-      return fault_of_next_save(site, scenario, version + 1, leftovers);
+      return fault_of_next_save(site, scenario, version + 1);
     }
     return fmt::format("the next save failed: {}", error.what());
   }

@@ -70,14 +70,11 @@ const std::vector<Scenario>& all_scenarios();
 /// Why the site does not hold one whole version from `lowest` to `highest`, or "" if it does. 0 stands for none at all.
 std::string fault_at(const Site& site, const Scenario& scenario, int lowest, int highest);
 
-/// The files that no whole checkpoint needs, less a `.meta` or the notes of a manager, which hold no tensors.
+/// The files that are not the checkpoint's, or in a training folder those of no checkpoint that is listed.
 std::vector<std::string> leftovers_at(const Site& site, const Scenario& scenario);
-
-enum class Leftovers { kForbidden, kAllowed };
 
 /// Saves `version` after a save that failed or died, and says why that did not leave it whole and the folder tidy, or
 /// "".
-std::string fault_of_next_save(const Site& site, const Scenario& scenario, int version,
-                               Leftovers leftovers = Leftovers::kForbidden);
+std::string fault_of_next_save(const Site& site, const Scenario& scenario, int version);
 
 }  // namespace tensorkeep::test

@@ -42,9 +42,7 @@ bool try_failing_save(const Scenario& scenario, const DiskImage& start, StepFail
   }
   states.add_power_cut(disk.state(), lowest);
   disk.before_step = disk.after_step = nullptr;
-  // Retention warns of a checkpoint that it could not delete, and does not try again.
-  const Leftovers leftovers = disk.warnings().empty() ? Leftovers::kForbidden : Leftovers::kAllowed;
-  EXPECT_EQ(fault_of_next_save(site_on(disk), scenario, scenario.new_version(), leftovers), "")
+  EXPECT_EQ(fault_of_next_save(site_on(disk), scenario, scenario.new_version()), "")
       << scenario.name << ", failure " << static_cast<int>(failure) << " at step " << step;
   return steps > step;
 }

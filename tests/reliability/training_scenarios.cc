@@ -57,8 +57,9 @@ std::optional<int> by_state_file(const Site& site) {
 
 std::optional<int> by_resuming(const Site& site) { return TrainingRun(site).resume(); }
 
-Scenario training_scenario(std::string name, int earlier, const SaveVersion& save, bool resumes) {
-  Scenario scenario{.name = std::move(name), .earlier = std::vector(earlier, save), .save = save};
+Scenario training_scenario(std::string name, int earlier, const SaveVersion& save, bool resumes,
+                           DiskKind disk = DiskKind::kFileSystem) {
+  Scenario scenario{.name = std::move(name), .earlier = std::vector(earlier, save), .save = save, .disk = disk};
   scenario.loads.emplace_back(by_state_file);
   if (resumes) {
     scenario.loads.emplace_back(by_resuming);
@@ -97,7 +98,9 @@ std::vector<Scenario> training_scenarios() {
       training_scenario("Saver with retention, sharded V1", kKept, by_saver({.sharded = true, .write_version = 1}),
                         false),
       training_scenario("manager, first save", 0, by_manager({}), true),
+      training_scenario("manager, first save, object store", 0, by_manager({}), true, DiskKind::kObjectStore),
       training_scenario("manager with retention", kKept, by_manager({}), true),
+      training_scenario("manager with retention, object store", kKept, by_manager({}), true, DiskKind::kObjectStore),
       training_scenario("manager in the background, keeping the best", kKept + 1, by_manager(in_background, 0.5), true),
   };
 }

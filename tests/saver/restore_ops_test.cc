@@ -30,7 +30,7 @@ class TwoV1Shards : public testing::Test {
   std::set<char> opened_by(const std::string& name, const char* slice, int preferred_shard) const {
     const auto storage = std::make_shared<WatchedStorage>();
     const train::RestoreRequest request{name, DType::kFloat32, ShapeAndSlice::parse(slice)};
-    EXPECT_EQ(train::restore(pattern, request, preferred_shard, train::ReaderCache(4, {{storage}})),
+    EXPECT_EQ(train::restore_slice(pattern, request, preferred_shard, train::ReaderCache(4, {{storage}})),
               Reader::open(pattern).read(name, request.shape_and_slice.slice));
     std::set<char> shards;
     for (const std::string& file : storage->opened) {
@@ -53,20 +53,20 @@ TEST_F(TwoV1Shards, OtherShardsOpenOnlyOnAMiss) {
   EXPECT_EQ(opened_by("w", "4 1,2", 1), both);
   EXPECT_EQ(opened_by("a", "", -1), both);
   EXPECT_EQ(opened_by("a", "", 2), both);
-  EXPECT_THROW(train::restore(pattern, {"a"}, -2), InvalidArgumentError);
+  EXPECT_THROW(train::restore_slice(pattern, {"a"}, -2), InvalidArgumentError);
 }
 
 TEST_F(TwoV1Shards, DamageInAFileThatIsNeverOpenedGoesUnnoticed) {
   set_contents(folder / "m-00001-of-00002", "not a table");
-  EXPECT_EQ(train::restore(pattern, {"a"}, 0), tensor_of<float>({0, 1}, {2}));
-  EXPECT_THROW(train::restore(pattern, {"a"}, -1), CorruptError);
+  EXPECT_EQ(train::restore_slice(pattern, {"a"}, 0), tensor_of<float>({0, 1}, {2}));
+  EXPECT_THROW(train::restore_slice(pattern, {"a"}, -1), CorruptError);
 }
 
 TEST_F(TwoV1Shards, TheCacheOpensEachFileOnceForManyReads) {
   const auto storage = std::make_shared<WatchedStorage>();
   const train::ReaderCache cache(4, {{storage}});
   for (const char* name : {"a", "b", "w", "a", "w"}) {
-    train::restore(pattern, {name}, -1, cache);
+    train::restore_slice(pattern, {name}, -1, cache);
   }
   EXPECT_THAT(storage->opened, testing::UnorderedElementsAre("m-00000-of-00002", "m-00001-of-00002"));
 }

@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "checkpoint/file_names.h"
 #include "saver/watched_storage.h"
 #include "tensorkeep/state_file.h"
 #include "tensorkeep/warm_start.h"
@@ -125,12 +124,15 @@ TEST(Saver, WritesDataThenIndexThenStateAndOnlyThenDeletes) {
   storage->changes.clear();
   saver.save(folder / "m", {.global_step = 2});
   std::erase_if(storage->changes, [](const std::string& change) {
-    return change.find(".tk-") != std::string::npos || change.starts_with("write");
+    return change.starts_with("lock") || change.starts_with("write") || change.starts_with("close") ||
+           change.find(".tk-tmp-") != std::string::npos || change.ends_with(".tk-keep");
   });
+  const std::string sync = "sync folder";
   EXPECT_THAT(storage->changes,
-              testing::ElementsAre("sync folder", "create m-2.data-00000-of-00001", "close m-2.data-00000-of-00001",
-                                   "sync folder", "rename m-2.index", "sync folder", "rename checkpoint", "sync folder",
-                                   "remove m-1.index", "sync folder", "remove m-1.data-00000-of-00001"));
+              testing::ElementsAre("create m-2.tk-unlisted", sync, sync, "create m-2.data-00000-of-00001", sync,
+                                   "rename m-2.index", sync, "create m-1.tk-unlisted", sync, "rename checkpoint", sync,
+                                   "remove m-1.index", sync, "remove m-1.data-00000-of-00001", sync,
+                                   "remove m-2.tk-unlisted", "remove m-1.tk-unlisted"));
 }
 
 struct SaverStyle {
@@ -167,11 +169,9 @@ bool check_interrupted_save(SaverStyle style, int allowed, bool dies) {
   EXPECT_THAT(value_in(a), testing::AnyOf(2, returned ? 2 : 1));
 
   save(3, std::make_shared<WatchedStorage>());
-  for (const std::string& name : dies ? folder.names() : std::vector<std::string>()) {
-    const std::string path = folder / name.substr(0, 3);
+  for (const std::string& name : folder.names()) {
+    EXPECT_THAT(name, testing::AnyOf("checkpoint", testing::StartsWith("m-3")));
     EXPECT_THAT(name, testing::Not(testing::AnyOf(testing::HasSubstr(".tk-"), testing::HasSubstr("_temp"))));
-    EXPECT_TRUE(name == "checkpoint" || train::checkpoint_exists(path) || train::checkpoint_exists(v1_pattern(path, 2)))
-        << name;
   }
   return !storage->stopped();
 }
@@ -195,6 +195,12 @@ TEST(Saver, AKillOrAnErrorAtAnyStepLeavesAWholeCheckpointAndTheNextSaveClearsUp)
   }
 }
 
+void save_and_record(train::Retention& retention, const std::string& prefix,
+                     const train::StandingOf& standing = nullptr) {
+  train::SeriesSave save({prefix, "m", {.durable = false}});
+  retention.record(save, write_all(prefix, {}, {.format = Format::kV1, .durable = false}), standing);
+}
+
 TEST(Retention, TheManagersRuleSparesSavesThatAreFarEnoughApart) {
   const TemporaryFolder folder;
   double now = 1e9;
@@ -206,9 +212,7 @@ TEST(Retention, TheManagersRuleSparesSavesThatAreFarEnoughApart) {
       retention.adopt(*state, folder.path(), "m", {});
     }
     now += 1800;
-    const std::string path =
-        write_all(folder / ("m-" + std::to_string(minute)), {}, {.format = Format::kV1, .durable = false});
-    retention.record({path, "m", {.durable = false}});
+    save_and_record(retention, folder / ("m-" + std::to_string(minute)));
   }
   EXPECT_THAT(folder.names(), testing::UnorderedElementsAre("checkpoint", "m-60", "m-120", "m-180", "m-210"));
 }
@@ -222,11 +226,7 @@ TEST(Retention, ProtectedCheckpointsStayAndDamagedOnesDoNotCount) {
              : path.ends_with("m-4") ? train::Standing::kDamaged
                                      : train::Standing::kOrdinary;
     };
-    retention.record({write_all(folder / name, {}, {.format = Format::kV1, .durable = false}),
-                      "m",
-                      {.durable = false},
-                      "",
-                      standing});
+    save_and_record(retention, folder / name, standing);
   }
   EXPECT_THAT(train::get_checkpoint_state(folder.path()).value().all_model_checkpoint_paths,
               testing::ElementsAre(folder / "m-1", folder / "m-3", folder / "m-5"));

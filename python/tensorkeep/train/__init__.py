@@ -11,9 +11,9 @@ from tensorkeep.train._drop_in import (
 )
 from tensorkeep.train._manager import CheckpointManager, checkpoints_iterator
 from tensorkeep.train._module import Module, Optimizer, PythonState, ResizableVariable
-from tensorkeep.train._object_graph import ObjectGraph, ObjectNode, list_objects, load_object_graph, object_graph
+from tensorkeep.train._object_graph import ObjectGraph, ObjectNode, list_objects, live_object_graph, load_object_graph
 from tensorkeep.train._restore import RestoreReport, RestoreStatus
-from tensorkeep.train._restore_ops import ReaderCache, merge_v2_checkpoints, restore, restore_slice, restore_v2
+from tensorkeep.train._restore_ops import ReaderCache, merge_v2_checkpoints, restore_slice, restore_v2
 from tensorkeep.train._saveables import SaveableObject, SaveSpec
 from tensorkeep.train._saver import Saver
 from tensorkeep.train._saver_def import SaverDef, read_saver_def
@@ -60,14 +60,13 @@ __all__ = [
     "latest_checkpoint",
     "list_objects",
     "list_variables",
+    "live_object_graph",
     "load_checkpoint",
     "load_object_graph",
     "load_variable",
     "merge_v2_checkpoints",
-    "object_graph",
     "read_saver_def",
     "remove_checkpoint",
-    "restore",
     "restore_slice",
     "restore_v2",
     "update_checkpoint_state",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,11 @@ def _taking_prefix(callback: Callable[..., object]) -> Callable[..., object]:
 def _drain() -> None:
     global _exiting
     _exiting = True
-    _native.drain_background_saves()
+    if _native.drain_background_saves():
+        # The engine sets the status from a C exit handler, but a forked child of `multiprocessing` runs none: it joins
+        # its threads, flushes its streams and then leaves through `os._exit`.
+        leave = os._exit
+        os._exit = lambda status: leave(status or int(_native.drain_background_saves()))
 
 
 @functools.cache

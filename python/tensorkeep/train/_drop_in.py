@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._errors import NotFoundError
 from tensorkeep._types import StrPath
+from tensorkeep.train._not_found import missing_is_value_error
 
 _KEPT_OPEN = _native.ReaderCache(4)
 _ENUM_NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
-
-
-class _NoCheckpointError(NotFoundError, ValueError):
-    """TensorFlow raises ValueError for a folder with no checkpoint, and scripts catch that."""
 
 
 class DType:
@@ -101,10 +97,8 @@ class CheckpointReader:
 
 
 def _open(path: StrPath, *, cached: bool) -> CheckpointReader:
-    try:
+    with missing_is_value_error():
         return CheckpointReader(_KEPT_OPEN.open(path) if cached else _native.Reader(path, None, True))
-    except NotFoundError as error:
-        raise _NoCheckpointError(*error.args) from None
 
 
 def load_checkpoint(ckpt_dir_or_file: StrPath) -> CheckpointReader:

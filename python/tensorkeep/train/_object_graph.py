@@ -103,7 +103,7 @@ class ObjectNode:
 
 
 class ObjectGraph:
-    """Objects and the named edges between them. `object_graph` and `load_object_graph` make one.
+    """Objects and the named edges between them. `live_object_graph` and `load_object_graph` make one.
 
     Index it with an id or with any path, shortest or not. A path joins the names of edges with "/", and in each writes
     "." as ".." and "/" as ".S". A slot's is `VARIABLE/.OPTIMIZER_SLOT/OPTIMIZER/NAME`. Iterating gives the nodes by id.
@@ -173,7 +173,7 @@ def list_objects(root: Any) -> list[Any]:
     return _traverse(root, False)[0]
 
 
-def object_graph(root: Any) -> ObjectGraph:
+def live_object_graph(root: Any) -> ObjectGraph:
     """The graph that saving `root` would store: ids, paths, slots and keys, with the live objects."""
     objects, graph = _traverse(root, True)
     return ObjectGraph(graph, objects, None)

@@ -37,23 +37,6 @@ class ReaderCache:
         return len(self._native)
 
 
-def restore(
-    file_pattern: StrPath,
-    tensor_name: str,
-    dt: DTypeLike,
-    preferred_shard: int = -1,
-    *,
-    cache: ReaderCache | None = None,
-) -> Array:
-    """Reads one tensor of the dtype `dt` from the V1 files that a pattern matches, which together are one checkpoint.
-
-    The pattern may hold `*`, `?` and `[…]`, but a name that exists as written is taken literally. `preferred_shard` is
-    a position among the sorted matches: that file is opened first, and the others only if it lacks any of what is asked
-    for. With -1, or a position past the last file, all are opened.
-    """
-    return restore_slice(file_pattern, tensor_name, "", dt, preferred_shard, cache=cache)
-
-
 def restore_slice(
     file_pattern: StrPath,
     tensor_name: str,
@@ -63,8 +46,19 @@ def restore_slice(
     *,
     cache: ReaderCache | None = None,
 ) -> Array:
-    """Like `restore`, for a part: "4 3 1,2:-" is rows 1 and 2 of a tensor that must be 4×3."""
-    return cast("Array", _readers(cache).restore(file_pattern, (tensor_name, dt, shape_and_slice), preferred_shard))
+    """Reads a tensor of the dtype `dt` from the V1 files that a pattern matches, which together are one checkpoint.
+
+    Args:
+        file_pattern: It may hold `*`, `?` and `[…]`, but a name that exists as written is taken literally.
+        tensor_name: The stored name.
+        shape_and_slice: "4 3 1,2:-" is rows 1 and 2 of a tensor that must be 4×3. "" is all of it, as for Restore.
+        dt: What its dtype must be.
+        preferred_shard: A position among the sorted matches: that file is opened first, and the others only if it
+            lacks any of what is asked for. With -1, or a position past the last file, all are opened.
+        cache: Keeps the files open for later calls.
+    """
+    request = (tensor_name, dt, shape_and_slice)
+    return cast("Array", _readers(cache).restore_slice(file_pattern, request, preferred_shard))
 
 
 def restore_v2(

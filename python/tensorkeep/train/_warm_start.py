@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from tensorkeep import _native
-from tensorkeep._errors import InvalidArgumentError, NotFoundError
+from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
-from tensorkeep.train._builders import NotFoundValueError
+from tensorkeep.train._not_found import missing_is_value_error
 from tensorkeep.train._saveables import Leaf, VarList, entries_of, leaves_of
 
 
@@ -57,7 +56,7 @@ def init_from_checkpoint(
     """
     pairs = assignment_map.items() if isinstance(assignment_map, Mapping) else assignment_map
     rules = [(key, live if isinstance(live, str) else list(leaves_of(entries_of({key: live})))) for key, live in pairs]
-    with _missing_is_value_error():
+    with missing_is_value_error():
         return dict(_native.init_from_checkpoint(ckpt_dir_or_file, rules, _named_leaves(var_list)))
 
 
@@ -99,7 +98,7 @@ def warm_start(
             patterns, var_list = [".*"], patterns
     vocabularies, renames = dict(var_name_to_vocab_info or {}), dict(var_name_to_prev_var_name or {})
     leaves = _named_leaves(var_list)
-    with _missing_is_value_error():
+    with missing_is_value_error():
         return dict(
             _native.warm_start(ckpt_to_initialize_from, leaves, patterns, _match, only_trainable, vocabularies, renames)
         )
@@ -118,11 +117,3 @@ def _match(pattern: str, name: str) -> re.Match[str] | None:
         return re.match(pattern, name)
     except re.error as error:
         raise InvalidArgumentError(f"the pattern {pattern!r} is malformed: {error}") from None
-
-
-@contextmanager
-def _missing_is_value_error() -> Iterator[None]:
-    try:
-        yield
-    except NotFoundError as error:
-        raise NotFoundValueError(str(error)) from None
