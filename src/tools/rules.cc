@@ -15,13 +15,16 @@ using RuleWords = std::span<const std::string>;
 
 constexpr std::string_view kDropWord = "(drop)";
 
-/// Spaces part words, except within braces or after a backslash. A word that starts with '#' starts a comment.
+/// Spaces part words and a '|' is one, except within braces or after a backslash. A word that starts with '#' starts a
+/// comment.
 std::vector<std::string> split_rule_line(std::string_view line) {
   std::vector<std::string> words(1);
   while (!line.empty() && !(line[0] == '#' && words.back().empty())) {
     const std::string_view unit = line.substr(0, template_unit_length(line));
     line.remove_prefix(unit.size());
-    if (unit != " " && unit != "\t") {
+    if (unit == "|") {
+      words.insert(words.end(), {"|", ""});
+    } else if (unit != " " && unit != "\t") {
       words.back() += unit;
     } else if (!words.back().empty()) {
       words.emplace_back();

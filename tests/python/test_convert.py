@@ -343,6 +343,12 @@ def test_rules_may_run_one_way_drop_and_be_optional(converted):
     assert_same(converted({"c": numbers(2, 3)}, rules, reverse=True), {"a": numbers(2, 3).T})
 
 
+@pytest.mark.parametrize("bar", ["|", " |", "| "])
+def test_a_bar_starts_a_step_without_spaces_too_unless_it_is_escaped(converted, bar):
+    result = converted({"a|b": numbers(2, 3)}, rf"{{n:a|x}}\|b -> {{n}}\|c{bar}transpose")
+    assert_same(result, {"a|c": numbers(2, 3).T})
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_any_chain_of_steps_gives_what_numpy_gives(converted, seed):
     random = np.random.default_rng(seed)
