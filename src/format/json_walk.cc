@@ -6,14 +6,29 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "core/text.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::format {
 namespace {
 
+/// `byte` counts from 1. Text that has lines may have been edited, so its line is shown too.
+[[noreturn]] void throw_malformed_json(std::string_view json, std::size_t byte) {
+  std::string message = fmt::format("its JSON is malformed at byte {}", byte);
+  if (byte > json.size()) {
+    message += ", where it ends too soon";
+  } else if (json.find('\n') != std::string_view::npos) {
+    const std::string_view before = json.substr(0, byte - 1);
+    const std::string_view line = json.substr(before.rfind('\n') + 1);
+    message += fmt::format(", in or just before line {}: {}", std::ranges::count(before, '\n') + 1,
+                           quote(line.substr(0, line.find_first_of("\r\n"))));
+  }
+  throw CorruptError(message);
+}
+
 class JsonWalker final : public nlohmann::json::json_sax_t {
  public:
-  explicit JsonWalker(const std::function<void(const JsonValue&)>& visit) : visit_(visit) {}
+  JsonWalker(std::string_view json, const std::function<void(const JsonValue&)>& visit) : json_(json), visit_(visit) {}
 
   bool null() override { return meet({Kind::kNull}); }
   bool boolean(bool /*value*/) override { return meet({}); }
@@ -34,7 +49,7 @@ class JsonWalker final : public nlohmann::json::json_sax_t {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& /*error*/) override {
-    throw CorruptError(fmt::format("its JSON is malformed at byte {}", position));
+    throw_malformed_json(json_, position);
   }
 
  private:
@@ -61,6 +76,7 @@ class JsonWalker final : public nlohmann::json::json_sax_t {
     return true;
   }
 
+  std::string_view json_;
   const std::function<void(const JsonValue&)>& visit_;
   std::vector<std::string> path_;
 };
@@ -74,9 +90,9 @@ bool needs_no_json_escape(std::string_view text) {
 void walk_json(std::string_view json, const std::function<void(const JsonValue&)>& visit) {
   // The parser would take a NUL for the end of the text.
   if (const std::size_t nul = json.find('\0'); nul != std::string_view::npos) {
-    throw CorruptError(fmt::format("its JSON is malformed at byte {}", nul + 1));
+    throw_malformed_json(json, nul + 1);
   }
-  JsonWalker walker(visit);
+  JsonWalker walker(json, visit);
   nlohmann::json::sax_parse(json, &walker);
 }
 

@@ -80,6 +80,21 @@ def test_an_index_may_be_foreign_or_reformatted(tmp_path):
     assert_same(tk.load(ours), arrays)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\r\n// Shards.\r\n"weight_map": {}}', "line 2: '// Shards.'"),
+        ('{"weight_map": {\n"a": "a.safetensors",\n}}', "just before line 3: '}}'"),
+        ('{"weight_map": {\n', "ends too soon"),
+    ],
+)
+def test_a_slip_in_an_edited_index_is_pointed_out(tmp_path, text, cause):
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_bytes(text.encode())
+    with pytest.raises(tk.CorruptError, match=cause):
+        tk.open(index)
+
+
 def test_checksums_that_another_program_copied_do_not_condemn_its_file(tmp_path):
     path = tk.save(tmp_path / "model.safetensors", {"w": np.zeros(4)})
     metadata = safetensors.safe_open(path, "np").metadata()
