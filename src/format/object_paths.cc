@@ -155,10 +155,7 @@ std::optional<NodeId> ObjectGraph::follow(std::span<const std::string_view> esca
 }
 
 std::optional<NodeId> ObjectGraph::find(std::string_view path) const {
-  std::vector<std::string_view> steps;
-  for (std::size_t start = 0; start <= path.size(); start += steps.back().size() + 1) {
-    steps.push_back(path.substr(start, path.find('/', start) - start));
-  }
+  const std::vector<std::string_view> steps = split_at(path, '/');
   const auto mark = std::find(steps.begin(), steps.end() - 1, format::kSlotStep);
   if (mark == steps.end() - 1) {
     return follow(steps);

@@ -8,14 +8,11 @@
 #include "core/crc32c.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "format/table_encoding.h"
 #include "format/wire.h"
 
 namespace tensorkeep::format {
 namespace {
-
-constexpr std::string_view kTableMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
-constexpr char kRawBlock = 0;
-constexpr char kSnappyBlock = 1;
 
 // TensorFlow's choices, which its reader does not depend on but byte-identical output does.
 constexpr std::uint64_t kBlockBytes = 262144;
@@ -28,11 +25,6 @@ BlockHandle take_handle(std::string_view& bytes, std::uint64_t end) {
     throw CorruptError(fmt::format("a block of {} bytes at offset {} does not fit in the table", size, offset));
   }
   return {offset, size};
-}
-
-void append_handle(std::string& out, BlockHandle handle) {
-  append_varint(out, handle.offset);
-  append_varint(out, handle.size);
 }
 
 void check_block_size(std::uint64_t size, std::uint64_t limit) {
@@ -80,14 +72,6 @@ void shorten_to_successor(std::string& key) {
     key.resize(at + 1);
     ++key[at];
   }
-}
-
-std::string entry_head(std::string_view key, std::size_t shared, std::uint64_t value_size) {
-  std::string head;
-  append_varint(head, shared);
-  append_varint(head, key.size() - shared);
-  append_varint(head, value_size);
-  return head.append(key.substr(shared));
 }
 
 }  // namespace
@@ -201,7 +185,7 @@ void TableBuilder::add(std::string_view key, std::uint64_t value_size,
   if (restarts) {
     restarts_.push_back(block_size_);
   }
-  write_to_block(entry_head(key, restarts ? 0 : common_prefix(last_key_, key), value_size));
+  write_to_block(encode_entry_head(key, restarts ? 0 : common_prefix(last_key_, key), value_size));
   produce([this](std::string_view bytes) { write_to_block(bytes); });
   last_key_ = key;
   if (block_size_ + sizeof(std::uint32_t) * (restarts_.size() + 1) >= kBlockBytes) {
@@ -214,17 +198,12 @@ void TableBuilder::finish() {
   if (!blocks_.empty()) {
     shorten_to_successor(blocks_.back().upper_key);
   }
-  std::string footer;
-  append_handle(footer, close_block());  // The metaindex, which is always empty.
+  const BlockHandle metaindex = close_block();  // It is always empty.
   for (const TableBlock& block : blocks_) {
-    std::string handle;
-    append_handle(handle, block.handle);
     restarts_.push_back(block_size_);
-    write_to_block(entry_head(block.upper_key, 0, handle.size()) + handle);
+    write_to_block(encode_index_entry(block));
   }
-  append_handle(footer, close_block());
-  footer.resize(kTableFooterBytes - kTableMagic.size());
-  sink_(footer.append(kTableMagic));
+  sink_(encode_footer(metaindex, close_block()));
 }
 
 void TableBuilder::write_to_block(std::string_view bytes) {

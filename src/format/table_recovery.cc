@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/crc32c.h"
+#include "format/table_encoding.h"
 #include "format/wire.h"
 #include "tensorkeep/error.h"
 
@@ -81,32 +82,15 @@ class BlockWalker {
   std::string window_;
 };
 
-/// Appends a block of `entries` to the table's tail, and its handle to `footer`.
-void append_recovered_block(RecoveredTable& table, std::string entries, std::string& footer) {
+/// Appends a block of `entries`, with one restart point, to the table's tail.
+BlockHandle append_recovered_block(RecoveredTable& table, std::string entries) {
   append_fixed(entries, std::uint32_t{0});
   append_fixed(entries, std::uint32_t{1});
-  append_varint(footer, table.kept + table.tail.size());
-  append_varint(footer, entries.size());
-  entries += '\0';
+  const BlockHandle handle{table.kept + table.tail.size(), entries.size()};
+  entries += kRawBlock;
   append_fixed(entries, mask_crc(crc32c(entries)));
   table.tail += entries;
-}
-
-void append_index_entry(std::string& entries, const TableBlock& block) {
-  std::string handle;
-  append_varint(handle, block.handle.offset);
-  append_varint(handle, block.handle.size);
-  for (const std::uint64_t number : {std::size_t{0}, block.upper_key.size(), handle.size()}) {
-    append_varint(entries, number);
-  }
-  entries.append(block.upper_key).append(handle);
-}
-
-/// Completes the handles in `footer` with the padding and the magic number that every table ends in.
-std::string completed_footer(const std::string& footer) {
-  std::string empty_table;
-  TableBuilder([&](std::string_view bytes) { empty_table += bytes; }).finish();
-  return footer + empty_table.substr(empty_table.size() - kTableFooterBytes + footer.size());
+  return handle;
 }
 
 }  // namespace
@@ -119,17 +103,16 @@ std::optional<RecoveredTable> recover_table(std::uint64_t file_size, const Range
     for (BlockWalker walker(file_size, read); index.size() <= 2 * table.kept;) {
       const TableBlock block = walker.next_block();
       table.kept = block.handle.offset + block.handle.size + kBlockTrailerBytes;
-      append_index_entry(index, block);
+      index += encode_index_entry(block);
     }
   } catch (const CorruptError&) {
     if (table.kept == 0) {
       return std::nullopt;
     }
   }
-  std::string footer;
-  append_recovered_block(table, "", footer);
-  append_recovered_block(table, std::move(index), footer);
-  table.tail += completed_footer(footer);
+  const BlockHandle metaindex = append_recovered_block(table, "");
+  const BlockHandle index_block = append_recovered_block(table, std::move(index));
+  table.tail += encode_footer(metaindex, index_block);
   return table;
 }
 

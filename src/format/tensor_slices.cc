@@ -14,24 +14,25 @@ namespace tensorkeep::format {
 namespace {
 
 constexpr std::array kValueFields = std::to_array<ValueField>({
-    {DType::kFloat32, 5, ValueField::Coding::kFixed, true},
-    {DType::kFloat64, 6, ValueField::Coding::kFixed, true},
-    {DType::kInt32, 7, ValueField::Coding::kVarint, true},
-    {DType::kUInt8, 7, ValueField::Coding::kVarint, true},
-    {DType::kInt16, 7, ValueField::Coding::kVarint, true},
-    {DType::kInt8, 7, ValueField::Coding::kVarint, true},
-    {DType::kQInt8, 7, ValueField::Coding::kVarint, true},
-    {DType::kQUInt8, 7, ValueField::Coding::kVarint, true},
-    {DType::kQInt32, 7, ValueField::Coding::kVarint, true},
-    {DType::kUInt16, 7, ValueField::Coding::kVarint, true},
-    {DType::kString, 8, ValueField::Coding::kBytes, true},
-    {DType::kComplex64, 9, ValueField::Coding::kFixed, true},
-    {DType::kInt64, 10, ValueField::Coding::kVarint, true},
-    {DType::kBool, 11, ValueField::Coding::kVarint, true},
-    {DType::kComplex128, 12, ValueField::Coding::kFixed, true},
-    {DType::kFloat16, 13, ValueField::Coding::kVarint, true},
-    {DType::kUInt32, 16, ValueField::Coding::kVarint, false},
-    {DType::kUInt64, 17, ValueField::Coding::kVarint, false},
+    {DType::kFloat32, 5, ValueField::Coding::kFixed},
+    {DType::kFloat64, 6, ValueField::Coding::kFixed},
+    {DType::kInt32, 7, ValueField::Coding::kVarint},
+    {DType::kUInt8, 7, ValueField::Coding::kVarint},
+    {DType::kInt16, 7, ValueField::Coding::kVarint},
+    {DType::kInt8, 7, ValueField::Coding::kVarint},
+    {DType::kQInt8, 7, ValueField::Coding::kVarint},
+    {DType::kQUInt8, 7, ValueField::Coding::kVarint},
+    {DType::kQInt32, 7, ValueField::Coding::kVarint},
+    {DType::kUInt16, 7, ValueField::Coding::kVarint},
+    {DType::kString, 8, ValueField::Coding::kBytes},
+    {DType::kComplex64, 9, ValueField::Coding::kFixed},
+    {DType::kInt64, 10, ValueField::Coding::kVarint},
+    {DType::kBool, 11, ValueField::Coding::kVarint},
+    {DType::kComplex128, 12, ValueField::Coding::kFixed},
+    {DType::kFloat16, 13, ValueField::Coding::kVarint},
+    // TensorFlow restores these two from V1, but cannot save them.
+    {DType::kUInt32, 16, ValueField::Coding::kVarint},
+    {DType::kUInt64, 17, ValueField::Coding::kVarint},
 });
 
 // SavedTensorSlices has the listing in its first entry and a SavedSlice in each of the others.

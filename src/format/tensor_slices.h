@@ -29,8 +29,6 @@ struct ValueField {
   DType dtype;
   std::uint32_t number;
   Coding coding;
-  /// False where TensorFlow restores the dtype from V1 but cannot save it.
-  bool tensorflow_writes;
 };
 
 /// Null if V1 cannot hold `dtype`.
