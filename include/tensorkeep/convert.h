@@ -70,7 +70,7 @@ struct Conversion {
     Shape shape{};
     /// The tensors of the source that it is made from.
     std::vector<std::string> sources{};
-    /// What was done to them, such as "transpose, cast bfloat16". Empty if the values are as they were.
+    /// What was done to them, such as "cast bfloat16, transpose". Empty if the values are as they were.
     std::string steps{};
   };
 

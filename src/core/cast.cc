@@ -157,12 +157,10 @@ std::size_t cast_block_through_float32(const DTypeTraits& from, const char* in, 
   return kernel_from_float32(to.dtype)(buffer_bytes(widened), out, count);
 }
 
-DType half_of_complex(DType dtype) { return dtype == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64; }
-
 std::size_t cast_block_to_complex(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
                                   std::size_t count) {
   CastBuffer<double> real;
-  const std::size_t lost = cast_elements(from.dtype, in, half_of_complex(to.dtype), real.data(), count);
+  const std::size_t lost = cast_elements(from.dtype, in, real_dtype_of(to.dtype), real.data(), count);
   std::memset(out, 0, count * to.size);
   for (std::size_t index = 0; index < count; ++index) {
     std::memcpy(out + index * to.size, buffer_bytes(real) + index * to.size / 2, to.size / 2);
@@ -173,7 +171,7 @@ std::size_t cast_block_to_complex(const DTypeTraits& from, const char* in, const
 std::size_t cast_block_from_complex(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
                                     std::size_t count) {
   std::array<double, 2 * kCastBlock> halves;
-  cast_elements(half_of_complex(from.dtype), in, DType::kFloat64, halves.data(), 2 * count);
+  cast_elements(real_dtype_of(from.dtype), in, DType::kFloat64, halves.data(), 2 * count);
   CastBuffer<double> real;
   std::size_t lost = 0;
   for (std::size_t index = 0; index < count; ++index) {
@@ -203,6 +201,10 @@ std::size_t cast_in_blocks(const DTypeTraits& from, const char* in, const DTypeT
 
 bool is_numeric(DType dtype) { return traits_of(dtype).kind != NumberKind::kNone; }
 
+DType real_dtype_of(DType dtype) {
+  return dtype == DType::kComplex64 ? DType::kFloat32 : dtype == DType::kComplex128 ? DType::kFloat64 : dtype;
+}
+
 std::size_t cast_elements(DType from, const void* in, DType to, void* out, std::size_t count) {
   const DTypeTraits& source = traits_of(from);
   const DTypeTraits& target = traits_of(to);
@@ -216,7 +218,7 @@ std::size_t cast_elements(DType from, const void* in, DType to, void* out, std::
     return 0;
   }
   if (source.kind == NumberKind::kComplex && target.kind == NumberKind::kComplex) {
-    return cast_elements(half_of_complex(from), in, half_of_complex(to), out, 2 * count);
+    return cast_elements(real_dtype_of(from), in, real_dtype_of(to), out, 2 * count);
   }
   if (from == DType::kFloat32 && target.kind == NumberKind::kFloat) {
     return kernel_from_float32(to)(in_bytes, out_bytes, count);

@@ -9,6 +9,9 @@ namespace tensorkeep {
 /// Whether elements of `dtype` are numbers or booleans, and so can be cast.
 bool is_numeric(DType dtype);
 
+/// The dtype of each half of a complex number. Any other dtype is returned as it is.
+DType real_dtype_of(DType dtype);
+
 /// Converts `count` dense elements, on the calling thread. The two runs must not overlap, and need no alignment.
 ///
 /// Each result is the value of `to` that is nearest to the exact input, ties to even: nothing is rounded twice. A

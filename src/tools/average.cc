@@ -1,153 +1,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <list>
-#include <mutex>
 
 #include "checkpoint/folder_survey.h"
-#include "core/cast.h"
-#include "core/copy.h"
-#include "core/dtypes.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "tensorkeep/arithmetic.h"
 #include "tensorkeep/state_file.h"
 #include "tools/convert_plan.h"
 #include "tools/destination.h"
-#include "tools/lanes.h"
+#include "tools/mean.h"
 #include "tools/name_filter.h"
 #include "tools/tensor_aliases.h"
-#include "tools/tile_scan.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
-
-/// How many real numbers are summed at once. Each thread holds a float64 for each.
-constexpr std::uint64_t kAveragedAtOnce = std::uint64_t{512} << 10U;
-
-template <typename Number>
-void add_to_sums(double* sums, const Number* values, std::size_t count, bool is_first) {
-  lanes::run([=] {
-    std::size_t index = 0;
-    for (; index + lanes::kWidth <= count; index += lanes::kWidth) {
-      lanes::Doubles total;
-      lanes::load(total, values + index);
-      if (!is_first) {
-        lanes::Doubles before;
-        lanes::load(before, sums + index);
-        total += before;
-      }
-      lanes::store(sums + index, total);
-    }
-    for (; index < count; ++index) {
-      sums[index] = is_first ? values[index] : sums[index] + values[index];
-    }
-  });
-}
-
-void divide_sums(double* sums, std::size_t count, double divisor) {
-  lanes::run([=] {
-    std::size_t index = 0;
-    for (; index + lanes::kWidth <= count; index += lanes::kWidth) {
-      lanes::Doubles total;
-      lanes::load(total, sums + index);
-      lanes::store(sums + index, total / divisor);
-    }
-    for (; index < count; ++index) {
-      sums[index] /= divisor;
-    }
-  });
-}
-
-/// A complex number is averaged as two real ones.
-DType real_dtype_of(DType dtype) {
-  return dtype == DType::kComplex64 ? DType::kFloat32 : dtype == DType::kComplex128 ? DType::kFloat64 : dtype;
-}
-
-/// Produces parts of the means of tensors, on any number of threads.
-class MeanProducer {
- public:
-  explicit MeanProducer(std::span<const Reader> sources) : sources_(sources) {}
-
-  /// Fills the dense `out`.
-  void produce(const TensorInfo& tensor, const Slice& part, const MutableTensorView& out) {
-    const DType real = real_dtype_of(tensor.dtype);
-    const std::size_t size = element_size(real);
-    const std::size_t count = element_count(out.shape) * (element_size(tensor.dtype) / size);
-    std::list<Scratch> borrowed = borrow_scratch();
-    auto* sums = reinterpret_cast<double*>(borrowed.front().take(count * sizeof(double)).data());
-    for (const Reader& source : sources_) {
-      // Each input passes through the memory that the result will have.
-      source.read_into(tensor.name, out, part);
-      const bool is_last = &source == &sources_.back();
-      for (std::size_t done = 0; done < count; done += lanes::kBlock) {
-        const std::size_t block = std::min(lanes::kBlock, count - done);
-        char* values = static_cast<char*>(out.data) + done * size;
-        add_block(sums + done, real, values, block, &source == sources_.data());
-        if (is_last) {
-          divide_sums(sums + done, block, static_cast<double>(sources_.size()));
-          cast_elements(DType::kFloat64, sums + done, real, values, block);
-        }
-      }
-    }
-    const std::lock_guard lock(mutex_);
-    spare_.splice(spare_.begin(), borrowed);
-  }
-
- private:
-  static void add_block(double* sums, DType dtype, const void* values, std::size_t count, bool is_first) {
-    if (dtype == DType::kFloat64) {
-      add_to_sums(sums, static_cast<const double*>(values), count, is_first);
-    } else if (dtype == DType::kFloat32) {
-      add_to_sums(sums, static_cast<const float*>(values), count, is_first);
-    } else {
-      std::array<float, lanes::kBlock> widened;
-      cast_elements(dtype, values, DType::kFloat32, widened.data(), count);
-      add_to_sums(sums, widened.data(), count, is_first);
-    }
-  }
-
-  /// One buffer. They are reused because new pages would cost as much as the sums.
-  std::list<Scratch> borrow_scratch() {
-    std::list<Scratch> borrowed;
-    const std::lock_guard lock(mutex_);
-    if (spare_.empty()) {
-      spare_.emplace_back();
-    }
-    borrowed.splice(borrowed.begin(), spare_, spare_.begin());
-    return borrowed;
-  }
-
-  std::span<const Reader> sources_;
-  std::mutex mutex_;
-  std::list<Scratch> spare_;
-};
-
-bool is_averaged(DType dtype) { return traits_of(real_dtype_of(dtype)).kind == NumberKind::kFloat; }
-
-class MeanValue final : public LazyTensor {
- public:
-  MeanValue(MeanProducer& producer, const TensorInfo& tensor)
-      : LazyTensor(tensor.dtype, tensor.shape, element_size(tensor.dtype),
-                   kAveragedAtOnce * element_size(real_dtype_of(tensor.dtype)) / element_size(tensor.dtype), false),
-        producer_(producer),
-        tensor_(tensor) {}
-
-  void fill(const Box& box, const MutableTensorView& out) const override {
-    if (is_dense(out)) {
-      producer_.produce(tensor_, box, out);
-      return;
-    }
-    Tensor dense = allocate_tensor(dtype(), out.shape);
-    producer_.produce(tensor_, box, dense.mutable_view());
-    copy_elements(dense.view(), out);
-  }
-
- private:
-  MeanProducer& producer_;
-  const TensorInfo& tensor_;
-};
 
 /// The checkpoints of a training folder, oldest first.
 std::vector<std::string> checkpoint_history(const std::string& folder, const IoOptions& io) {
@@ -229,15 +97,13 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   check_destination(target, format, readers, options.force, options.io);
 
   // Choosing tensors, keeping an object graph true and exporting readable names are all as in a conversion.
-  MeanProducer means(readers);
   ConvertOptions writing{.io = options.io};
   writing.include = options.include;
   writing.exclude = options.exclude;
   writing.durable = options.durable;
   ConvertPlan plan(last, format);
-  plan.value_of = [&](const TensorInfo& tensor) -> Lazy {
-    require_stored(last, tensor);
-    return is_averaged(tensor.dtype) ? std::make_shared<MeanValue>(means, tensor) : lazy_stored(last, tensor);
+  plan.value_of = [&last, mean_of = lazy_means(readers)](const TensorInfo& tensor) {
+    return is_averaged(tensor.dtype) ? mean_of(tensor) : lazy_stored(last, tensor);
   };
   Conversion conversion = carry_out(ConvertRequest(writing), plan, target);
   for (const Conversion::Written& written : conversion.written) {

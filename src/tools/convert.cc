@@ -13,6 +13,7 @@
 #include "format/tensor_slices.h"
 #include "tools/convert_plan.h"
 #include "tools/destination.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -56,7 +57,7 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
     std::string why;
     if (plan.format == Format::kV1 && format::value_field(written.dtype) == nullptr) {
       why = fmt::format("it is {}", dtype_name(written.dtype));
-    } else if (plan.format == Format::kSafetensors || plan.format == Format::kNpz) {
+    } else if (is_export(plan.format)) {
       why = export_obstacle(plan.format, written.name, written.dtype, written.shape);
     }
     if (!why.empty()) {
@@ -141,7 +142,7 @@ Writer converted_checkpoint_writer(const std::string& destination, Format format
   if (format == Format::kNpz && (options.shards > 1 || options.max_shard_bytes != 0)) {
     throw InvalidArgumentError(fmt::format("{}: npz is always one file, so it cannot be sharded", destination));
   }
-  if (options.keep_slices && (format == Format::kNpz || format == Format::kSafetensors)) {
+  if (options.keep_slices && is_export(format)) {
     throw InvalidArgumentError(fmt::format("{}: {} has no slices to keep", destination, format_name(format)));
   }
   WriteOptions write{options.io, format, options.shards, options.max_shard_bytes, options.durable};
@@ -156,10 +157,7 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   const Format format = destination_format(destination, options.format);
   // A wrong call is refused before anything is opened.
   converted_checkpoint_writer(destination, format, options);
-  // The Writer reports the progress of the whole job.
-  ReadOptions reading{options.io};
-  reading.io.progress = nullptr;
-  ConvertPlan plan(Reader::open(source, reading), format);
+  ConvertPlan plan(open_for_tool(source, options.io), format);
   check_destination(destination, format, {&plan.reader, 1}, options.force || options.dry_run, options.io);
   plan.offers_promotion = true;
   return carry_out(request, plan, destination);

@@ -10,6 +10,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "tools/convert_plan.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -52,8 +53,7 @@ class InputMapper {
     if (options_.cast && !cast_any_) {
       throw InvalidArgumentError(
           fmt::format("{}: cast {} matches no tensor, since it applies only to those of its own kind (floating, "
-                      "integer or complex); "
-                      "a rules file can cast any",
+                      "integer or complex); a rules file can cast any",
                       plan_.reader.path(), dtype_name(*options_.cast)));
     }
   }
@@ -175,12 +175,14 @@ class InputMapper {
 
   /// So that a size which no file bears out is refused before a file of that size is made.
   void require_readable(const TensorInfo& tensor) const {
-    std::vector<ReadRequest> requests = {{tensor.name}};
-    if (options_.keep_slices && !tensor.slices.empty()) {
-      requests.clear();
-      for (const Slice& slice : tensor.slices) {
-        requests.push_back({tensor.name, slice});
-      }
+    if (!options_.keep_slices || tensor.slices.empty()) {
+      require_stored(plan_.reader, tensor);
+      return;
+    }
+    std::vector<ReadRequest> requests;
+    requests.reserve(tensor.slices.size());
+    for (const Slice& slice : tensor.slices) {
+      requests.push_back({tensor.name, slice});
     }
     OpenCheckpoint::of(plan_.reader).select(requests);
   }
@@ -220,7 +222,7 @@ class InputMapper {
       }
     }
     const ObjectPlace* place = plan_.place_of(output.tensor);
-    const bool is_exported = place != nullptr && (plan_.format == Format::kSafetensors || plan_.format == Format::kNpz);
+    const bool is_exported = place != nullptr && is_export(plan_.format);
     output.is_renamed = name.has_value();
     output.written.name = name.value_or(is_exported ? place->readable : info(output.tensor).name);
     output.written.dtype = value->dtype();

@@ -52,7 +52,7 @@ ConvertPlan::ConvertPlan(Reader source, Format target)
       cast_lost(reader.tensors().size()) {
   if (graph) {
     places = find_object_places(reader, *graph);
-    keeps_graph = format == Format::kV1 || format == Format::kV2;
+    keeps_graph = !is_export(format);
   }
 }
 

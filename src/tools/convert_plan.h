@@ -14,6 +14,9 @@
 /// The stages of a conversion: select the inputs, map them to outputs, and bring the object graph into line.
 namespace tensorkeep {
 
+/// Whether `format` holds only whole tensors under plain names: no slices and no object graph.
+inline bool is_export(Format format) { return format == Format::kSafetensors || format == Format::kNpz; }
+
 /// The patterns and rules of ConvertOptions, compiled, so that a wrong call is refused before a checkpoint is opened.
 struct ConvertRequest {
   explicit ConvertRequest(const ConvertOptions& given);

@@ -97,8 +97,7 @@ class InputSelector {
       stripped_any_ = true;
       return "belongs to the optimizer";
     }
-    const bool is_export = plan_.format == Format::kSafetensors || plan_.format == Format::kNpz;
-    return is_export && place != nullptr && place->tail == "OBJECT_CONFIG_JSON" ? describe_structure(tensor) : "";
+    return is_export(plan_.format) && place != nullptr && place->is_configuration() ? describe_structure(tensor) : "";
   }
 
   void tell() const {

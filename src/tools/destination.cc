@@ -15,6 +15,7 @@
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tools/name_filter.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -50,22 +51,10 @@ std::vector<std::string> files_in_the_way(Storage& storage, const std::string& p
 /// The canonical paths of the files that `source` reads.
 std::set<std::string> canonical_files_of(const Reader& source) {
   const OpenCheckpoint& checkpoint = OpenCheckpoint::of(source);
-  const format::Catalogue& catalogue = checkpoint.source().catalogue();
   const FileTable& table = checkpoint.source().files();
-  std::set<std::uint32_t> shards;
-  for (std::size_t tensor = 0; tensor < catalogue.tensors().size(); ++tensor) {
-    try {
-      for (const format::Piece& piece : catalogue.pieces(tensor)) {
-        shards.insert(piece.file);
-      }
-    } catch (const Error&) {
-      // A damaged entry leads to no file.
-      continue;
-    }
-  }
   std::vector<std::string> paths = checkpoint.location().files;
   paths.push_back(source.format() == Format::kV2 ? index_path(source.path()) : source.path());
-  for (const std::uint32_t shard : shards) {
+  for (const auto& [shard, size] : needed_file_sizes(source)) {
     paths.push_back(table.path(shard));
   }
   std::set<std::string> canonical;

@@ -13,6 +13,7 @@
 #include "tools/lanes.h"
 #include "tools/tensor_aliases.h"
 #include "tools/tile_scan.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -199,7 +200,7 @@ std::vector<TensorDifference> pair_tensors(const Reader& a, const Reader& b, con
   const bool a_leads = !a_aliases.empty() || b_aliases.empty();
   const Reader& other = a_leads ? b : a;
   const TensorAliases& aliases = a_leads ? a_aliases : b_aliases;
-  const bool is_export = !aliases.empty() && other.find(train::kObjectGraphKey) == nullptr;
+  const bool other_is_export = !aliases.empty() && other.find(train::kObjectGraphKey) == nullptr;
   std::vector<TensorDifference> pairs;
   const auto add = [&](const TensorInfo* leading, const TensorInfo* following) {
     TensorDifference& pair =
@@ -212,7 +213,7 @@ std::vector<TensorDifference> pair_tensors(const Reader& a, const Reader& b, con
   std::vector<bool> is_paired(other.tensors().size());
   for (const TensorInfo& tensor : (a_leads ? a : b).tensors()) {
     const TensorInfo* match = other.find(tensor.name);
-    if (match == nullptr && is_export) {
+    if (match == nullptr && other_is_export) {
       const std::optional<std::string> exported = aliases.exported_name(tensor);
       if (!exported) {
         continue;

@@ -1,12 +1,15 @@
 #include "tools/lazy_tensor.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "checkpoint/open_checkpoint.h"
 #include "core/cast.h"
 #include "core/copy.h"
 #include "core/memory.h"
 #include "format/checksums.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -17,12 +20,45 @@ std::int64_t tile_elements_of(const LazyTensor& input) {
   return std::clamp<std::int64_t>(most, 1, input.batch());
 }
 
+/// Memory for `count` elements. A thread reuses a small one for numbers, since new pages cost more than a cast.
+class TileBuffer {
+ public:
+  TileBuffer(DType dtype, std::int64_t count) {
+    const std::uint64_t bytes = count * element_size(dtype);
+    if (holds_strings(dtype) || bytes > format::kLargePieceBytes) {
+      own_ = allocate_tensor(dtype, {count});
+      data_ = own_.data();
+    } else {
+      data_ = reused_.emplace(std::exchange(spare(), {})).take(bytes).data();
+    }
+  }
+  ~TileBuffer() {
+    if (reused_) {
+      spare() = std::move(*reused_);
+    }
+  }
+  TileBuffer(const TileBuffer&) = delete;
+  TileBuffer& operator=(const TileBuffer&) = delete;
+
+  void* data() const { return data_; }
+
+ private:
+  static Scratch& spare() {
+    thread_local Scratch scratch;
+    return scratch;
+  }
+
+  Tensor own_;
+  std::optional<Scratch> reused_;
+  void* data_;
+};
+
 /// Passes `box` of `input` to `visit` a tile at a time, each with its place within the box.
 template <typename Visit>
 void for_each_lazy_tile(const LazyTensor& input, const Box& box, const Visit& visit) {
   const std::int64_t most = std::min(tile_elements_of(input), volume(box));
   const Tiling tiles(shape_of(box), most);
-  Tensor buffer = allocate_tensor(input.dtype(), {most});
+  const TileBuffer buffer(input.dtype(), most);
   for (std::int64_t index = 0; index < tiles.size(); ++index) {
     const Box tile = tiles[index];
     const MutableTensorView values{input.dtype(), shape_of(tile), buffer.data()};
@@ -52,9 +88,19 @@ class StoredValue final : public LazyTensor {
     if (std::ranges::any_of(tensor.slices, cuts_rows)) {
       return kLargestBatchBytes;
     }
-    const bool has_fine_checksums = tensor.slices.empty() && tensor.bytes > format::kLargePieceBytes;
-    return std::max<std::uint64_t>(has_fine_checksums ? kInCacheBytes : format::kLargePieceBytes,
-                                   OpenCheckpoint::of(reader).source().files().storage().traits().request_bytes);
+    const std::uint64_t request = OpenCheckpoint::of(reader).source().files().storage().traits().request_bytes;
+    if (!tensor.slices.empty() || tensor.bytes <= format::kLargePieceBytes) {
+      return std::max(format::kLargePieceBytes, request);
+    }
+    return round_up(std::max(kInCacheBytes, request), holds_strings(tensor.dtype) ? 1 : clean_cut_bytes(tensor));
+  }
+
+  /// A batch that ends within a row is fetched as several boxes, and each reads the whole chunk that they share. So
+  /// batches are multiples of both a row and a chunk, unless that would make them large.
+  static std::uint64_t clean_cut_bytes(const TensorInfo& tensor) {
+    const std::uint64_t row = tensor.bytes / tensor.shape[0];
+    const std::uint64_t chunks = row / std::gcd(row, format::kChunkBytes);
+    return (chunks <= format::chunk_count(format::kLargePieceBytes) ? chunks : 1) * format::kChunkBytes;
   }
 
   const Reader& reader_;
@@ -123,7 +169,7 @@ class ReshapedValue final : public LazyTensor {
       return;
     }
     const std::int64_t step = std::min(tile_elements_of(*input_), end - first);
-    Tensor buffer = allocate_tensor(dtype(), {step});
+    const TileBuffer buffer(dtype(), step);
     for (std::int64_t position = first; position < end; position += step) {
       for (const Box& run : boxes_of_run(shape(), position, std::min(step, end - position))) {
         if (const std::optional<Box> common = intersect(run, box)) {
@@ -194,9 +240,7 @@ LazyTensor::LazyTensor(DType dtype, Shape shape, std::uint64_t element_bytes, st
           static_cast<std::int64_t>(std::max<std::uint64_t>(std::min(batch, kLargestBatchBytes / element_bytes), 1))) {}
 
 Lazy lazy_stored(const Reader& reader, const TensorInfo& tensor) {
-  const std::uint64_t pointed_to =
-      holds_strings(tensor.dtype) ? tensor.bytes / std::max<std::int64_t>(element_count(tensor.shape), 1) : 0;
-  return std::make_shared<StoredValue>(reader, tensor, element_size(tensor.dtype) + pointed_to);
+  return std::make_shared<StoredValue>(reader, tensor, bytes_per_element(tensor));
 }
 
 Lazy lazy_cast(Lazy input, DType dtype, std::atomic<bool>& lost) {

@@ -15,6 +15,7 @@
 #include "tools/statistics.h"
 #include "tools/tensor_aliases.h"
 #include "tools/tile_scan.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -86,17 +87,10 @@ void add_to_total(Total& total, const TensorInfo& tensor) {
 void warn_of_short_files(const Reader& reader, const IoOptions& io) {
   const Source& source = OpenCheckpoint::of(reader).source();
   Storage& storage = source.files().storage();
-  std::map<std::uint32_t, std::uint64_t> needed;
-  for (std::size_t tensor = 0; storage.traits().is_file_system && tensor < reader.tensors().size(); ++tensor) {
-    try {
-      for (const format::Piece& piece : source.catalogue().pieces(tensor)) {
-        needed[piece.file] = std::max(needed[piece.file], piece.offset + piece.size);
-      }
-    } catch (const Error&) {
-      // An unreadable entry leads to no file.
-    }
+  if (!storage.traits().is_file_system) {
+    return;
   }
-  for (const auto& [file, size] : needed) {
+  for (const auto& [file, size] : needed_file_sizes(reader)) {
     const std::string path = source.files().path(file);
     if (const std::optional<FileStatus> status = storage.status(path); !status || status->size < size) {
       const std::optional<ForeignFile> foreign = identify_foreign_file(storage, path);

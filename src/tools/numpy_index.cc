@@ -32,7 +32,8 @@ void index_axis(const std::string& item, std::int64_t size, IndexedPart& part) {
     part.box.push_back({start, end - start});
     part.shape.push_back(end - start);
   } else {
-    throw InvalidArgumentError(fmt::format("expected an index or a range such as 2:5, but found {}", quote(item)));
+    throw InvalidArgumentError(
+        fmt::format("expected an index or a range with no step, such as 2:5, but found {}", quote(item)));
   }
 }
 
@@ -53,11 +54,13 @@ IndexedPart parse_index(std::string_view text, const Shape& shape) {
   if (text.starts_with('[') && text.ends_with(']')) {
     text = text.substr(1, text.size() - 2);
   }
+  static const RE2 ellipsis(R"(\s*\.\.\.\s*)");
   std::vector<std::string_view> items = split_at(text, ',');
   if (items.back().find_first_not_of(' ') == std::string_view::npos) {
     items.pop_back();
   }
-  auto rest = std::ranges::find_if(items, [](std::string_view item) { return item == "..." || item == " ..."; });
+  auto rest =
+      std::ranges::find_if(items, [](std::string_view item) { return RE2::FullMatch(std::string(item), ellipsis); });
   if (rest != items.end()) {
     rest = items.erase(rest);
   }

@@ -26,6 +26,9 @@ struct ObjectPlace {
 
   /// The node's path and the tail.
   std::string path() const;
+
+  /// Whether it is the JSON that describes a Keras object, which an export leaves out as it does the graph.
+  bool is_configuration() const { return tail == "OBJECT_CONFIG_JSON"; }
 };
 
 /// One for each of `reader.tensors()`; nothing for a tensor that the graph does not lead to.

@@ -16,7 +16,7 @@ TensorAliases::TensorAliases(const Reader& reader) : tensors_(reader.tensors()) 
 
 std::optional<std::string> TensorAliases::exported_name(const TensorInfo& tensor) const {
   const ObjectPlace* place = place_of(tensor);
-  if (tensor.name == train::kObjectGraphKey || (place != nullptr && place->tail == "OBJECT_CONFIG_JSON")) {
+  if (tensor.name == train::kObjectGraphKey || (place != nullptr && place->is_configuration())) {
     return std::nullopt;
   }
   return place != nullptr ? place->readable : tensor.name;

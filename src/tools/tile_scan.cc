@@ -6,6 +6,7 @@
 #include "core/box.h"
 #include "core/parallel.h"
 #include "format/checksums.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep {
 namespace {
@@ -17,16 +18,6 @@ constexpr std::size_t kMostTensorsInScanBatch = 1024;
 constexpr std::uint64_t kScanAlignment = 64;
 
 }  // namespace
-
-Reader open_for_tool(std::string_view path, IoOptions io) {
-  io.progress = nullptr;
-  return Reader::open(path, {.io = std::move(io)});
-}
-
-void require_stored(const Reader& reader, const TensorInfo& tensor) {
-  const ReadRequest whole{tensor.name};
-  OpenCheckpoint::of(reader).select({&whole, 1});
-}
 
 TileScan::TileScan(std::span<const Reader> readers, std::span<const TensorInfo* const> tensors, IoOptions io)
     : readers_(readers), tensors_(tensors), io_(std::move(io)) {
@@ -59,11 +50,9 @@ void TileScan::visit_in_order(const std::function<void(const Tile&)>& visit) con
 }
 
 std::uint64_t TileScan::memory_per_element(std::size_t group) const {
-  const std::int64_t count = std::max<std::int64_t>(element_count(tensor_at(group).shape), 1);
   std::uint64_t most = 1;
   for (std::size_t side = 0; side < readers_.size(); ++side) {
-    const TensorInfo& own = tensor_at(group, side);
-    most = std::max(most, element_size(own.dtype) + (holds_strings(own.dtype) ? own.bytes / count : 0));
+    most = std::max(most, bytes_per_element(tensor_at(group, side)));
   }
   return most;
 }

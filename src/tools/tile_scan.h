@@ -14,13 +14,6 @@
 
 namespace tensorkeep {
 
-/// Opens `path` with no progress reports, for a tool that makes many reads and reports on them as one job.
-Reader open_for_tool(std::string_view path, IoOptions io);
-
-/// Throws unless all of `tensor` lies within the reader's files. Only then is its shape known to be valid, and any work
-/// that is planned for it bounded by their size.
-void require_stored(const Reader& reader, const TensorInfo& tensor);
-
 /// An unbroken run of one tensor's elements.
 struct Tile {
   /// The position of its group among those scanned.

@@ -115,6 +115,23 @@ def test_tensorflow_reads_means_summed_in_float64(tf, save, tmp_path, dtype):
     assert (result.averaged, result.copied) == (1, 3)
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex64"])
+def test_any_number_of_sources_is_summed_in_order(save, tmp_path, count, dtype):
+    shapes = {"one_checksum": (768, 768), "many_checksums": (2900, 768), "odd": (1025,), "scalar": (), "none": (0, 3)}
+    random, scale = np.random.default_rng(0), 100 + 3j if "complex" in dtype else 100
+    inputs = [
+        {name: np.asarray((random.random(shape) - 0.5) * scale, dtype) for name, shape in shapes.items()}
+        for _ in range(count)
+    ]
+    paths = [save(f"in{n}", tensors) for n, tensors in enumerate(inputs)]
+    means = tk.load(tk.average(paths, tmp_path / "mean", durable=False, threads=12).path)
+    for name, shape in shapes.items():
+        total = sum(tensors[name].ravel().astype(np.result_type(dtype, np.float64)) for tensors in inputs)
+        expected = (total.view(np.float64) / count).view(total.dtype).astype(dtype).reshape(shape)
+        assert bits(means[name]) == bits(expected), name
+
+
 def test_the_sum_neither_overflows_nor_drops_small_terms(save, tmp_path):
     rows = np.array([[3e38, 1e8, -0.0], [3e38, 3, -0.0], [3e38, -1e8, -0.0]], np.float32)
     path = tk.average([save(f"{n}.safetensors", {"w": row}) for n, row in enumerate(rows)], tmp_path / "mean").path
@@ -160,7 +177,7 @@ def test_every_tool_streams_a_tensor_larger_than_its_memory(command, save, tmp_p
     for call in [
         ["ls", path, "--stats", "--sha256"],
         ["verify", path, "--finite"],
-        ["average", path, path, "-o", tmp_path / "out"],
+        ["average", *[path] * 4, "-o", tmp_path / "out"],
         ["salvage", path, tmp_path / "out", "--force"],
         ["diff", path, tmp_path / "out"],
     ]:
