@@ -2,10 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "cli/inspection.h"
 #include "cli/json.h"
 #include "cli/output.h"
+#include "cli/subcommands.h"
 #include "core/box.h"
+#include "core/text.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -19,6 +19,7 @@
 #include "tools/destination.h"
 #include "tools/numpy_index.h"
 #include "tools/tensor_aliases.h"
+#include "tools/tool_input.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -71,16 +72,15 @@ Examples:
   void declare(Arguments& arguments) override {
     arguments.option("PATH", "PATH", path_, "The checkpoint");
     arguments.option("NAME", "NAME", name_, "The tensor, as 'ls' shows it");
-    arguments.option("--slice", "INDEX", index_, "A part, as in NumPy (0:4,:) or as a shape_and_slice string");
+    arguments.option("--slice", "INDEX", index_,
+                     "A part, as in NumPy (0:4,:) with no step, or as a shape_and_slice string");
     arguments.option("--npy", "FILE", npy_path_, "Write NumPy's format to FILE, or for - to standard output");
     arguments.flag("--all", all_, "On a terminal, go on past the first 1000 values");
     arguments.flag("--force", force_, "Replace FILE if it exists");
   }
 
   int run(const IoOptions& io) override {
-    IoOptions silent = io;
-    silent.progress = nullptr;
-    const Reader reader = Reader::open(path_, {.io = silent});
+    const Reader reader = open_for_tool(path_, io);
     if (const TensorInfo* meant = reader.find(name_) != nullptr ? nullptr : TensorAliases(reader).find(name_)) {
       name_ = meant->name;
     }

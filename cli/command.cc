@@ -94,7 +94,8 @@ struct CommonArguments {
 
 Subcommands all_subcommands() {
   Subcommands all;
-  add_inspection_subcommands(all);
+  add_ls_subcommand(all);
+  add_repair_subcommands(all);
   add_cat_subcommand(all);
   add_tree_subcommand(all);
   add_convert_subcommand(all);

@@ -51,14 +51,14 @@ Examples:
     arguments.option("SRC", "PATH", source_, "The checkpoint to read");
     arguments.option("DST", "PATH", destination_, "The checkpoint to write");
     arguments.option("--format", "v1|v2|safetensors|npz", format_, "The format of DST");
-    arguments.option("--include", "RE", options_.include, "Keep only the tensors that match");
-    arguments.option("--exclude", "RE", options_.exclude, "Leave out the tensors that match");
+    declare_name_filters(arguments, options_.include, options_.exclude);
     arguments.flag("--strip-optimizer", options_.strip_optimizer, "Leave out what only an optimizer needs");
     arguments.flag("--promote-averages", options_.promote_averages, "Store moving averages in place of their weights");
     arguments.option("--rename", "RE=TEXT", renames_,
                      R"(Rename the tensors that match; \1 in TEXT is the first group)");
     arguments.option("--transpose", "RE", options_.transpose, "Reverse the axes of the tensors that match");
-    arguments.option("--cast", "DTYPE", cast_, "Round the tensors of the same kind (floating, integer) to DTYPE");
+    arguments.option("--cast", "DTYPE", cast_,
+                     "Round the tensors of the same kind (floating, integer, complex) to DTYPE");
     arguments.option("--shards", "N", options_.shards, "Spread the tensors over N data files");
     arguments.option("--max-shard-mib", "N", max_shard_mib_, "Fill data files in turn, up to N MiB each");
     arguments.flag("--keep-slices", options_.keep_slices,
@@ -85,7 +85,7 @@ Examples:
     }
     print_line(fmt::format(
         "{} {} to {} ({}){}", options_.dry_run ? "would write" : "wrote", counted(conversion.written.size(), "tensor"),
-        printable(without_credentials(conversion.path)), format_name(conversion.format),
+        path_to_print(conversion.path), format_name(conversion.format),
         conversion.left_out.empty() ? "" : fmt::format("; {} left out", conversion.left_out.size())));
     return kExitFine;
   }

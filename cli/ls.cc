@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
-#include "cli/inspection.h"
 #include "cli/json.h"
 #include "cli/output.h"
+#include "cli/subcommands.h"
 #include "core/text.h"
 #include "tensorkeep/listing.h"
 

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "cli/terminal.h"
+#include "core/text.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::cli {
@@ -36,6 +37,8 @@ void print_line(std::string_view line) {
   print(line);
   print("\n");
 }
+
+std::string path_to_print(std::string_view path) { return printable(without_credentials(path)); }
 
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
   // One very long cell should not push all other rows across the screen.

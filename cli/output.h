@@ -13,6 +13,9 @@ void print(std::string_view bytes);
 
 void print_line(std::string_view line);
 
+/// `path` made safe to print, and without the credentials of a URL.
+std::string path_to_print(std::string_view path);
+
 /// Prints rows with their columns lined up. `alignment` has an 'l' or an 'r' for each column.
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
 

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
-#include "cli/inspection.h"
 #include "cli/json.h"
 #include "cli/output.h"
+#include "cli/subcommands.h"
+#include "core/text.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -181,8 +182,7 @@ Examples:
 
 }  // namespace
 
-void add_inspection_subcommands(Subcommands& all) {
-  add_ls_subcommand(all);
+void add_repair_subcommands(Subcommands& all) {
   all.push_back(std::make_unique<VerifySubcommand>());
   all.push_back(std::make_unique<SalvageSubcommand>());
   all.push_back(std::make_unique<TidySubcommand>());

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +32,12 @@ class Arguments {
   virtual void option(const std::string& name, const std::string& value, std::vector<std::string>& target,
                       const std::string& help) = 0;
 };
+
+inline void declare_name_filters(Arguments& arguments, std::vector<std::string>& include,
+                                 std::vector<std::string>& exclude) {
+  arguments.option("--include", "RE", include, "Only tensors whose whole name matches; may be repeated");
+  arguments.option("--exclude", "RE", exclude, "Leave out tensors whose whole name matches; may be repeated");
+}
 
 /// One verb of the command. It parses, calls the library and prints; errors are left to propagate.
 class Subcommand {

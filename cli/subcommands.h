@@ -9,8 +9,9 @@ namespace tensorkeep::cli {
 
 using Subcommands = std::vector<std::unique_ptr<Subcommand>>;
 
-/// ls, verify, salvage and tidy.
-void add_inspection_subcommands(Subcommands& all);
+void add_ls_subcommand(Subcommands& all);
+/// verify, salvage and tidy.
+void add_repair_subcommands(Subcommands& all);
 void add_cat_subcommand(Subcommands& all);
 void add_tree_subcommand(Subcommands& all);
 void add_convert_subcommand(Subcommands& all);

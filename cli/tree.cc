@@ -225,7 +225,7 @@ Examples:
       throw NotFoundError(fmt::format("{} has no object at {}", reader.path(), quote(from_)));
     }
     TreePrinter printer(reader, *graph, depth_, all_);
-    printer.print_from(*top, printable(from_.empty() ? without_credentials(reader.path()) : from_));
+    printer.print_from(*top, from_.empty() ? path_to_print(reader.path()) : printable(from_));
     if (const std::size_t strays = from_.empty() ? printer.strays() : 0; strays != 0) {
       print_line(fmt::format("and {} outside the graph; see 'tensorkeep ls'", counted(strays, "tensor")));
     }

@@ -8,7 +8,7 @@
 #include "tensorkeep/listing.h"
 #include "tensorkeep/repair.h"
 
-/// Results go to Python as tuples, in the order of the fields of the classes in _inspection.py.
+/// Results go to Python as tuples, in the order of the fields of the classes in _reports.py.
 namespace tensorkeep::python {
 namespace {
 

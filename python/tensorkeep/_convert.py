@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._inspection import one_or_many
 from tensorkeep._types import StrPath
 
 
@@ -96,12 +97,12 @@ def convert(
             raise InvalidArgumentError(f"{option} must be at least 1, not {count}")
     options = {
         "format": format,
-        "include": _patterns(include),
-        "exclude": _patterns(exclude),
+        "include": one_or_many(include),
+        "exclude": one_or_many(exclude),
         "strip_optimizer": strip_optimizer,
         "promote_averages": promote_averages,
         "rename": list(dict(rename or {}).items()),
-        "transpose": _patterns(transpose),
+        "transpose": one_or_many(transpose),
         "cast": cast,
         "rules": rules,
         "preset": preset,
@@ -116,7 +117,3 @@ def convert(
         source, destination, shards or 0, max_shard_bytes or 0, options
     )
     return Conversion(path, written_format, {name: ConvertedTensor(*facts) for name, *facts in written}, left_out)
-
-
-def _patterns(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

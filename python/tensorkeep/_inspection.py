@@ -28,7 +28,8 @@ from tensorkeep._reports import (
 from tensorkeep._types import StrPath
 
 
-def _one_or_many(items: Any) -> list[Any]:
+def one_or_many(items: Any) -> list[Any]:
+    """An argument that is one pattern or path, or any number of them, as a list."""
     return [items] if isinstance(items, str | bytes | os.PathLike) else list(items)
 
 
@@ -59,7 +60,7 @@ def list_tensors(
         threads: The most threads to use.
     """
     found, format_name, rows, total, by_role = _native.list_tensors(
-        path, _one_or_many(include), _one_or_many(exclude), roles, statistics, sha256, threads
+        path, one_or_many(include), one_or_many(exclude), roles, statistics, sha256, threads
     )
     tensors = {
         name: ListedTensor(name, dtype, shape, nbytes, role, summary and Statistics(*summary), digest)
@@ -135,7 +136,7 @@ def diff(
         A report with `same`, and the `differences` by name.
     """
     rows, agreeing, largest = _native.diff(
-        a, b, atol, rtol, ignore_dtypes, _one_or_many(include), _one_or_many(exclude), threads
+        a, b, atol, rtol, ignore_dtypes, one_or_many(include), one_or_many(exclude), threads
     )
     differences = {
         name: TensorDifference(in_a and TensorInfo(*in_a), in_b and TensorInfo(*in_b), *values)
@@ -175,5 +176,5 @@ def average(
     """
     if last is not None and last < 1:
         raise InvalidArgumentError(f"last must be at least 1, not {last}")
-    filters = _one_or_many(include), _one_or_many(exclude)
-    return Average(*_native.average(_one_or_many(sources), destination, last or 0, *filters, force, durable, threads))
+    filters = one_or_many(include), one_or_many(exclude)
+    return Average(*_native.average(one_or_many(sources), destination, last or 0, *filters, force, durable, threads))

@@ -82,6 +82,17 @@ def test_cat_writes_npy_that_numpy_reads(command, tmp_path):
     assert bits(np.load(tmp_path / "x.npy")) == bits(arrays["int8"][2, 1])
 
 
+@pytest.mark.parametrize("index", ["-1", "1, -2:", "-9:9, 1:0", "0, ... , -1", "..., :-1", "1, 0, 2, ...", "5:,"])
+def test_cat_and_python_take_an_index_as_numpy_does(command, model, index):
+    with tk.open(model) as reader:
+        parsed = eval(f"np.s_[{index}]")
+        expected = reader["cube"][parsed]
+        printed = np.load(
+            io.BytesIO(command("cat", model, "cube", f"--slice={index}", "--npy", "-", text=False).stdout)
+        )
+        assert bits(printed) == bits(reader.read("cube", parsed)) == bits(expected)
+
+
 def test_cat_stops_after_a_screenful_only_on_a_terminal(command, model):
     assert on_a_terminal([command.path, "cat", model, "long"], "stdout")[0].split()[-1] == b"999"
     assert on_a_terminal([command.path, "cat", model, "long", "--all"], "stdout")[0].split()[-1] == b"299999"
