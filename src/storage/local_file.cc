@@ -77,7 +77,7 @@ class LocalWritableFile : public WritableFile {
       : path_(path), descriptor_(create_afresh(path)), durable_(durable) {
     // Reserving the blocks makes the writes cheaper, and shows a full disk before any time is spent.
     const auto reserve = [&] { return fallocate(descriptor_.number(), 0, 0, static_cast<off_t>(size)); };
-    if (size >= kWorthPreparingBytes && retry_interrupted(reserve) != 0 &&
+    if (size >= kWorthReservingBytes && retry_interrupted(reserve) != 0 &&
         (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
       const int error_number = errno;
       unlink(path.c_str());
@@ -96,10 +96,10 @@ class LocalWritableFile : public WritableFile {
       }
       done += size;
     }
-    if (durable_ && bytes.size() >= kWorthPreparingBytes) {
-      // Only a head start for the disk: the sync in `close` reports any failure.
-      sync_file_range(descriptor_.number(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
-                      SYNC_FILE_RANGE_WRITE);
+    const std::uint64_t passed = (offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
+    if (durable_ && passed > offset) {
+      // Only a head start for the disk, on all that is dirty up to here: the sync in `close` reports any failure.
+      sync_file_range(descriptor_.number(), 0, static_cast<off_t>(passed), SYNC_FILE_RANGE_WRITE);
     }
   }
 
@@ -113,7 +113,8 @@ class LocalWritableFile : public WritableFile {
   }
 
  private:
-  static constexpr std::uint64_t kWorthPreparingBytes = std::uint64_t{256} << 10U;
+  static constexpr std::uint64_t kWorthReservingBytes = std::uint64_t{256} << 10U;
+  static constexpr std::uint64_t kWritebackBytes = std::uint64_t{4} << 20U;
 
   std::string path_;
   Descriptor descriptor_;

@@ -4,8 +4,8 @@
 
 #include <mutex>
 
-#include "storage/file_url_storage.h"
 #include "storage/files.h"
+#include "storage/mapped_storage.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
 
@@ -50,7 +50,7 @@ std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io)
   if (!is_url(path)) {
     return local_storage();
   }
-  if (path.starts_with("file://")) {
+  if (path.starts_with(kFileUrlStart)) {
     return file_url_storage();
   }
   if (const UrlResolver resolver = current_resolver()) {

@@ -9,8 +9,8 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "format/wire.h"
-#include "storage/anchored_storage.h"
 #include "storage/files.h"
+#include "storage/mapped_storage.h"
 #include "storage/paths.h"
 
 namespace tensorkeep::train {
