@@ -7,7 +7,9 @@
 #include <map>
 
 #include "conversions.h"
+#include "core/box.h"
 #include "core/dtypes.h"
+#include "core/memory.h"
 #include "core/text.h"
 #include "dlpack.h"
 
@@ -97,14 +99,19 @@ nb::object make_array(DType dtype, const Shape& shape, const void* data, int fla
 }
 
 template <typename Owner>
-nb::object array_over(DType dtype, const Shape& shape, const void* data, int flags, std::unique_ptr<Owner> owner) {
+nb::object capsule_of(std::unique_ptr<Owner> owner) {
+  nb::object capsule = take_result(PyCapsule_New(
+      owner.get(), nullptr, [](PyObject* self) { delete static_cast<Owner*>(PyCapsule_GetPointer(self, nullptr)); }));
+  static_cast<void>(owner.release());
+  return capsule;
+}
+
+/// `owner` keeps `data` alive.
+nb::object array_over(DType dtype, const Shape& shape, const void* data, int flags, nb::object owner) {
   require_numpy();
   if (!holds_strings(dtype)) {
     nb::object array = make_array(dtype, shape, data, flags);
-    nb::object capsule = take_result(PyCapsule_New(
-        owner.get(), nullptr, [](PyObject* self) { delete static_cast<Owner*>(PyCapsule_GetPointer(self, nullptr)); }));
-    static_cast<void>(owner.release());
-    PyArray_SetBaseObject(as_array(array), capsule.release().ptr());
+    PyArray_SetBaseObject(as_array(array), owner.release().ptr());
     return array;
   }
   nb::object array = make_array(dtype, shape, nullptr, 0);
@@ -163,12 +170,27 @@ DType dtype_from_python(nb::handle dtype) {
 nb::object array_to_python(Tensor tensor) {
   auto owner = std::make_unique<Tensor>(std::move(tensor));
   const Tensor& held = *owner;
-  return array_over(held.dtype(), held.shape(), held.data(), NPY_ARRAY_WRITEABLE, std::move(owner));
+  return array_over(held.dtype(), held.shape(), held.data(), NPY_ARRAY_WRITEABLE, capsule_of(std::move(owner)));
+}
+
+std::vector<nb::object> arrays_to_python(std::vector<Tensor> tensors) {
+  auto owner = std::make_unique<std::vector<Tensor>>(std::move(tensors));
+  std::vector<Tensor>& held = *owner;
+  const nb::object shared = capsule_of(std::move(owner));
+  std::vector<nb::object> arrays;
+  arrays.reserve(held.size());
+  for (Tensor& tensor : held) {
+    const bool shares_pages = !holds_strings(tensor.dtype()) && byte_size(tensor.dtype(), tensor.shape()) < kPageBytes;
+    arrays.push_back(shares_pages
+                         ? array_over(tensor.dtype(), tensor.shape(), tensor.data(), NPY_ARRAY_WRITEABLE, shared)
+                         : array_to_python(std::move(tensor)));
+  }
+  return arrays;
 }
 
 nb::object array_to_python(const MappedTensor& tensor) {
   return array_over(tensor.view.dtype, tensor.view.shape, tensor.view.data, 0,
-                    std::make_unique<std::shared_ptr<const void>>(tensor.owner));
+                    capsule_of(std::make_unique<std::shared_ptr<const void>>(tensor.owner)));
 }
 
 Slice slice_at(nb::handle offset, const Shape& shape) {

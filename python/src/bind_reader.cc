@@ -37,19 +37,21 @@ RequestList whole_tensors(const Reader& reader, nb::handle names) {
   return list;
 }
 
-template <typename Result>
-nb::dict arrays_by_name(const RequestList& list, std::vector<Result> results) {
-  nb::dict arrays;
-  for (std::size_t index = 0; index < results.size(); ++index) {
-    arrays[name_to_python(list.requests[index].name)] = array_to_python(std::move(results[index]));
-  }
-  return arrays;
-}
-
 nb::dict read_whole_tensors(const Reader& reader, nb::handle names, bool mapped) {
   const RequestList list = whole_tensors(reader, names);
-  return mapped ? arrays_by_name(list, without_gil([&] { return reader.map_many(list.requests); }))
-                : arrays_by_name(list, without_gil([&] { return reader.read_many(list.requests); }));
+  std::vector<nb::object> arrays;
+  if (mapped) {
+    for (const MappedTensor& tensor : without_gil([&] { return reader.map_many(list.requests); })) {
+      arrays.push_back(array_to_python(tensor));
+    }
+  } else {
+    arrays = arrays_to_python(without_gil([&] { return reader.read_many(list.requests); }));
+  }
+  nb::dict by_name;
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    by_name[name_to_python(list.requests[index].name)] = arrays[index];
+  }
+  return by_name;
 }
 
 nb::object read_box(const Reader& reader, nb::handle name, nb::handle offset, nb::handle shape) {

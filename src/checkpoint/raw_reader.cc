@@ -1,5 +1,7 @@
 #include "checkpoint/raw_reader.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -9,6 +11,15 @@
 
 namespace tensorkeep {
 namespace {
+
+/// Threads that mostly wait need no processor each. Unless the caller names a count, a disk gets at least this many.
+constexpr std::size_t kDiskReaders = 8;
+
+long blocks_read_from_disk() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_inblock;
+}
 
 /// One PieceRead, with what its chunks are checked against.
 struct ChunkJob {
@@ -39,6 +50,7 @@ class ChunkTransfer {
         big_endian_(big_endian),
         traits_(files.storage().traits()),
         threads_(thread_count(io.threads, traits_.concurrency)),
+        disk_threads_(thread_count(io.threads, kDiskReaders)),
         progress_(progress) {}
 
   void run(std::span<ChunkJob> jobs) {
@@ -52,14 +64,15 @@ class ChunkTransfer {
       std::ranges::sort(spans_, {}, position);
     }
 
-    const std::vector<std::span<const ChunkSpan>> tasks = deal_tasks();
-    parallel_for(tasks.size(), threads_, [&](std::size_t index, Scratch& scratch) {
-      for (std::span<const ChunkSpan> rest = tasks[index]; !rest.empty();) {
-        const std::size_t joined = count_joinable(rest, traits_.request_bytes);
-        run_request(rest.first(joined), scratch);
-        rest = rest.subspan(joined);
-      }
-    });
+    const std::vector<Task> tasks = deal_tasks();
+    if (traits_.concurrency == 0 && threads_ < disk_threads_ && tasks.size() > 2 * kDiskReaders) {
+      // The first round shows whether the bytes come from the page cache, or from a disk that needs a queue of reads.
+      const long blocks_before = blocks_read_from_disk();
+      run_tasks(std::span(tasks).first(threads_), threads_);
+      run_tasks(std::span(tasks).subspan(threads_), blocks_read_from_disk() > blocks_before ? disk_threads_ : threads_);
+    } else {
+      run_tasks(tasks, threads_);
+    }
 
     for (const ChunkJob& job : jobs) {
       const format::Piece& piece = *job.read->piece;
@@ -70,6 +83,18 @@ class ChunkTransfer {
   }
 
  private:
+  using Task = std::span<const ChunkSpan>;
+
+  void run_tasks(std::span<const Task> tasks, int threads) const {
+    parallel_for(tasks.size(), threads, [&](std::size_t index, Scratch& scratch) {
+      for (Task rest = tasks[index]; !rest.empty();) {
+        const std::size_t joined = count_joinable(rest, traits_.request_bytes);
+        run_request(rest.first(joined), scratch);
+        rest = rest.subspan(joined);
+      }
+    });
+  }
+
   void add_spans(ChunkJob& job) {
     const PieceRead& read = *job.read;
     const format::Piece& piece = *read.piece;
@@ -100,14 +125,14 @@ class ChunkTransfer {
   }
 
   /// A thread takes several megabytes at a time, so that two seldom fault in the same huge page.
-  std::vector<std::span<const ChunkSpan>> deal_tasks() const {
+  std::vector<Task> deal_tasks() const {
     constexpr std::uint64_t kLeastTaskBytes = std::uint64_t{1} << 20U;
     constexpr std::uint64_t kMostTaskBytes = std::uint64_t{16} << 20U;
     std::uint64_t left = 0;
     for (const ChunkSpan& span : spans_) {
       left += span.size;
     }
-    std::vector<std::span<const ChunkSpan>> tasks;
+    std::vector<Task> tasks;
     for (std::span<const ChunkSpan> rest = spans_; !rest.empty(); rest = rest.subspan(tasks.back().size())) {
       if (!traits_.is_file_system) {
         // Here the time goes in waiting, so every request is a task, however small.
@@ -202,6 +227,7 @@ class ChunkTransfer {
   bool big_endian_;
   StorageTraits traits_;
   int threads_;
+  int disk_threads_;
   Progress& progress_;
   std::vector<ChunkSpan> spans_;
 };

@@ -12,7 +12,9 @@ namespace {
 
 /// An item this large that lies dense in memory is written from there; all others pass through a buffer.
 constexpr std::uint64_t kDirectItemBytes = std::uint64_t{64} << 10U;
-constexpr std::uint64_t kDirectTaskBytes = std::uint64_t{2} << 20U;
+/// Small enough to be still in cache from its checksum when it is copied. It ends on a multiple of this in the file,
+/// since the page cache then takes it as one large page.
+constexpr std::uint64_t kDirectTaskBytes = std::uint64_t{512} << 10U;
 constexpr std::uint64_t kJoinedTaskBytes = std::uint64_t{512} << 10U;
 /// What the buffers of all threads together may take, unless one alone needs more.
 constexpr std::uint64_t kBufferBudget = std::uint64_t{64} << 20U;
@@ -39,12 +41,10 @@ std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes) {
       tasks.back().end = end;
     } else {
       const bool is_direct = !is_small && item.dense_data() != nullptr;
-      const std::uint64_t step =
-          is_direct ? kDirectTaskBytes
-                    : round_up(item.batch_elements() * element_size(item.dtype()), format::kChunkBytes);
+      const std::uint64_t batch = round_up(item.batch_elements() * element_size(item.dtype()), format::kChunkBytes);
       std::uint64_t stop = write.offset;
       do {
-        stop = std::min(stop + step, end);
+        stop = std::min(is_direct ? round_up(stop + 1, kDirectTaskBytes) : stop + batch, end);
         tasks.push_back({{&write, 1}, position, stop, is_direct});
         position = stop;
       } while (stop < end);
@@ -119,10 +119,15 @@ class RawTransfer {
     } else {
       const RawWrite& write = task.writes[0];
       const std::uint64_t begin = std::max(write.offset, task.begin);
-      const std::string_view bytes(write.item->dense_data() + (begin - write.offset), task.end - begin);
+      const std::string_view item(write.item->dense_data(), write.item->bytes());
+      // The task checksums the chunks that start in it.
+      const std::uint64_t first_chunk = round_up(begin - write.offset, format::kChunkBytes);
+      const std::uint64_t last_chunk_end = round_up(task.end - write.offset, format::kChunkBytes);
+      if (first_chunk < last_chunk_end) {
+        checksum(write, first_chunk, item.substr(first_chunk, last_chunk_end - first_chunk));
+      }
       put(task.begin, std::string(begin - task.begin, '\0'));
-      checksum(write, begin - write.offset, bytes);
-      put(begin, bytes);
+      put(begin, item.substr(begin - write.offset, task.end - begin));
     }
     progress_.advance(task.end - task.begin);
   }

@@ -52,6 +52,18 @@ TEST(RoundTrip, AnyBoxOfPiecesOfManyChunksOnSeveralThreads) {
   }
 }
 
+TEST(RoundTrip, ChunksAreChecksummedWhereverTheyFallAmongTheWrites) {
+  constexpr std::int64_t kChunk = 256 << 10;
+  const TemporaryFolder folder;
+  for (const std::int64_t lead : {std::int64_t{0}, std::int64_t{1}, kChunk, 2 * kChunk - 1}) {
+    Tensors tensors = {{"a", random_tensor(DType::kInt8, {lead})}};
+    for (const std::int64_t size : {kChunk / 4, kChunk - 1, kChunk, kChunk + 1, 3 * kChunk, 16 * kChunk + 1}) {
+      tensors.emplace("b" + std::to_string(size), random_tensor(DType::kInt8, {size}));
+    }
+    EXPECT_EQ(read_all(write_all(folder / "m", tensors, {.durable = false})), tensors) << lead;
+  }
+}
+
 RC_GTEST_PROP(RoundTrip, NoShardIsLargerThanAsked, ()) {
   const TemporaryFolder folder;
   const Tensors tensors = {{"a", random_tensor(DType::kFloat32, any_shape(5))},

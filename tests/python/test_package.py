@@ -118,6 +118,21 @@ def test_reading_into_the_callers_memory(tmp_path):
             reader.read("x", out=unfit)
 
 
+def test_a_load_from_outside_the_page_cache_has_every_value(tmp_path):
+    values = np.arange(50 << 20, dtype=np.int32)
+    path = tk.save(tmp_path / "m", {"values": values})
+    with open(f"{path}.data-00000-of-00001", "rb") as data:
+        os.posix_fadvise(data.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert np.array_equal(tk.load(path)["values"], values)
+
+
+def test_a_loaded_array_outlives_the_others(tmp_path):
+    sizes = {"small": 10, "middling": 5000, "large": 1 << 20}
+    path = tk.save(tmp_path / "m", {name: np.arange(size) for name, size in sizes.items()})
+    kept = {name: tk.load(path)[name] for name in sizes}
+    np.testing.assert_equal(kept, {name: np.arange(size) for name, size in sizes.items()})
+
+
 def test_a_reader_is_a_lazy_mapping(tmp_path):
     with tk.open(tk.save(tmp_path / "m", {"b": 1, "a": np.ones((2, 3), np.float16)})) as reader:
         assert list(reader) == ["a", "b"]
