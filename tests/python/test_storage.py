@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorkeep as tk
+from gcs_emulator import gcs_emulator
 from s3_server import BUCKET, S3Server
 from tensorkeep._native import Storage
 
@@ -21,13 +22,19 @@ def s3(require, tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=["local", "file", "memory", "s3"])
+@pytest.fixture(scope="module")
+def gs():
+    with gcs_emulator(BUCKET):
+        yield
+
+
+@pytest.fixture(params=["local", "file", "memory", "s3", "gs"])
 def folder(request, tmp_path):
-    if request.param == "s3":
-        request.getfixturevalue("s3")
-    name = uuid.uuid4().hex
-    urls = {"file": f"file://{tmp_path}", "memory": f"memory://{name}", "s3": f"s3://{BUCKET}/{name}"}
-    return urls.get(request.param, str(tmp_path))
+    if request.param in ("s3", "gs"):
+        request.getfixturevalue(request.param)
+    if request.param in ("local", "file"):
+        return f"file://{tmp_path}" if request.param == "file" else str(tmp_path)
+    return f"{request.param}://{BUCKET}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture
