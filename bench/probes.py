@@ -79,8 +79,8 @@ def write_trial(setting: Setting, size: int, synced: bool) -> Trial:
     def run(block: int, threads: int, direct: bool) -> None:
         _call("probe_write", path, _address(memory), len(memory), block, threads, direct, synced)
 
-    other = (2 * MIB, 2 * CORES, True) if synced else (256 * KIB, CORES, False)
-    return _fastest(run, [(2 * MIB, CORES, False), other], after=lambda: empty_folder(setting.folder))
+    others = [(2 * MIB, 4 * CORES, True)] if synced else [(block, CORES, False) for block in (256 * KIB, 512 * KIB)]
+    return _fastest(run, [(2 * MIB, CORES, False), *others], after=lambda: empty_folder(setting.folder))
 
 
 def mapped_trial(setting: Setting, size: int) -> Trial:

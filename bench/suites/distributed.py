@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+import probes
 import workloads
 from libraries import TorchDistributed
 from model import OURS, PROBE, PROGRAMS, ROOT, Contender, Reported, Row, Setting, Trial, empty_folder
@@ -107,11 +108,17 @@ def resharded_load(savers: int, axis: int, library: str, setting: Setting) -> Tr
     return lasting(Trial(partial(resources.enter_context(ranks(library, 2, axis, setting)), "load")), resources)
 
 
-def against_torch(title: str, prepare: Callable[[str, Setting], Trial], synced: bool | None, lead: float) -> Row:
+def against_torch(
+    title: str, prepare: Callable[[str, Setting], Trial], synced: bool | None, lead: float, *others: Contender
+) -> Row:
     contenders = [
         Contender(name, partial(prepare, name), name == OURS, synced) for name in (OURS, TorchDistributed.name)
     ]
-    return Row(title, contenders, {TorchDistributed.name: lead})
+    return Row(title, [*contenders, *others], {TorchDistributed.name: lead})
+
+
+def disk_probe(setting: Setting) -> Trial:
+    return probes.write_trial(setting, workloads.size_of("bert", setting.scale), synced=True)
 
 
 def one_ranks_rows(setting: Setting) -> Trial:
@@ -196,7 +203,7 @@ def bare_download(server: S3Server, prefix: str) -> Callable[[], object]:
 
 
 ROWS = [
-    against_torch("bert: synced save by 2 processes", group_save, True, 1.5),
+    against_torch("bert: synced save by 2 processes", group_save, True, 1.5, Contender(PROBE, disk_probe, True, True)),
     against_torch("bert: saved by 4 processes, loaded by 2", partial(resharded_load, 4, 0), None, 2),
     against_torch("bert: saved by rows, loaded by columns, 2 processes", partial(resharded_load, 2, -1), None, 2),
     Row("table: one rank's rows out of 7", [Contender(OURS, one_ranks_rows, True)]),

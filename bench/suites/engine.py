@@ -48,21 +48,13 @@ def race(
     return Row(title, [contenders[0], *filter(None, [probe]), *contenders[1:]], targets)
 
 
-def libraries_for(workload: str) -> list[type[Library]]:
-    """The two slowest are left out of the 50,000 tensors, to keep the run short."""
-    return [kind for kind in LIBRARIES if workload != "many" or kind not in (TorchDistributed, Orbax)]
-
-
 def load_row(workload: str, cold: bool, targets: dict[str, float], lead: float = 1) -> Row:
     def probe(setting: Setting) -> Trial:
         return probes.read_trial(setting, workloads.size_of(workload, setting.scale), cold)
 
     return race(
         f"{workload}: {'cold' if cold else 'warm'} load",
-        [
-            Contender(kind.name, partial(load_trial, kind, workload, cold), kind.checksums)
-            for kind in libraries_for(workload)
-        ],
+        [Contender(kind.name, partial(load_trial, kind, workload, cold), kind.checksums) for kind in LIBRARIES],
         None if workload == "many" else Contender(PROBE, probe, True),
         targets,
         lead,
@@ -73,7 +65,7 @@ def save_row(workload: str, synced: bool, targets: dict[str, float], lead: float
     def probe(setting: Setting) -> Trial:
         return probes.write_trial(setting, workloads.size_of(workload, setting.scale), synced)
 
-    kinds = [kind for kind in libraries_for(workload) if synced or kind.can_skip_syncs]
+    kinds = [kind for kind in LIBRARIES if synced or kind.can_skip_syncs]
     return race(
         f"{workload}: {'synced' if synced else 'unsynced'} save",
         [Contender(kind.name, partial(save_trial, kind, workload, synced), kind.checksums, synced) for kind in kinds],
