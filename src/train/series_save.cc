@@ -53,7 +53,7 @@ bool is_unfinished(const CheckpointFiles& files) {
   return files.format == Format::kV2 ? !files.has_index : parse_v1_pattern(files.path) && !has_every_v1_shard(files);
 }
 
-enum class Listing {
+enum class MarkVerdict {
   kUnlisted,
   /// Something that knows no marks has saved to the series since, and may have written this checkpoint and spared it.
   kOvertaken,
@@ -61,28 +61,28 @@ enum class Listing {
   kListed,
 };
 
-Listing listing_of_marked(Storage& storage, const std::string& prefix, double marked, const SaveTarget& target) {
+MarkVerdict judge_mark(Storage& storage, const std::string& prefix, double marked, const SaveTarget& target) {
   const std::string folder = folder_of(prefix);
   std::optional<format::StateFile> file;
   try {
     file = read_folder_state(storage, folder, target.state_file.latest_filename);
   } catch (const CorruptError&) {
-    return Listing::kListed;
+    return MarkVerdict::kListed;
   }
   if (!file) {
-    return Listing::kUnlisted;
+    return MarkVerdict::kUnlisted;
   }
   std::vector<std::string>& paths = file->state.all_model_checkpoint_paths;
   paths.push_back(file->state.model_checkpoint_path);
   const auto is_it = [&](const std::string& path) { return base_name(prefix_of(path)) == base_name(prefix); };
   if (file->seal == format::Seal::kBroken || std::ranges::any_of(paths, is_it)) {
-    return Listing::kListed;
+    return MarkVerdict::kListed;
   }
   const auto is_later = [&](const std::string& path) {
     return is_of_series(path, target.series) &&
            examine_checkpoint(storage, join_path(folder, base_name(path))).value_or(Presence()).modified > marked;
   };
-  return std::ranges::any_of(paths, is_later) ? Listing::kOvertaken : Listing::kUnlisted;
+  return std::ranges::any_of(paths, is_later) ? MarkVerdict::kOvertaken : MarkVerdict::kUnlisted;
 }
 
 }  // namespace
@@ -183,8 +183,8 @@ std::vector<std::string> SeriesSave::settle_mark(const std::string& prefix) {
     return {};
   }
   const SaveClaim claim(*storage_, prefix, target_.state_file.durable);
-  const Listing listing = listing_of_marked(*storage_, prefix, marked->modified, target_);
-  if (listing == Listing::kListed) {
+  const MarkVerdict verdict = judge_mark(*storage_, prefix, marked->modified, target_);
+  if (verdict == MarkVerdict::kListed) {
     storage_->remove(path);
     return {};
   }
@@ -198,7 +198,7 @@ std::vector<std::string> SeriesSave::settle_mark(const std::string& prefix) {
       continue;
     }
     is_empty = false;
-    if (listing == Listing::kUnlisted && checkpoint_exists(files.path, target_.state_file.io) &&
+    if (verdict == MarkVerdict::kUnlisted && checkpoint_exists(files.path, target_.state_file.io) &&
         !read_keep_notes(*storage_, files.path, target_.state_file.io).pinned) {
       strays.push_back(files.path);
     }

@@ -122,6 +122,7 @@ class Saver:
         """Writes the checkpoint, then the state file, and then deletes what is no longer kept.
 
         The first save of a name in a folder takes charge of the checkpoints of that name which the state file lists.
+        Each save also deletes what failed or killed saves of that name left, whatever `max_to_keep` is.
 
         Args:
             save_path: The prefix. Its folder must exist.
