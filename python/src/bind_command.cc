@@ -8,10 +8,7 @@ void bind_command(nb::module_& module) {
   module.def(
       "run_command",
       [](const nb::list& arguments) {
-        std::vector<std::string> words;
-        for (const nb::handle argument : arguments) {
-          words.push_back(path_from_python(argument));
-        }
+        const std::vector<std::string> words = texts_from_python(arguments, path_from_python);
         const nb::gil_scoped_release unlocked;
         return cli::run(words);
       },

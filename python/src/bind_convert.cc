@@ -10,14 +10,6 @@
 namespace tensorkeep::python {
 namespace {
 
-std::vector<std::string> patterns_from_python(nb::handle patterns) {
-  std::vector<std::string> result;
-  for (const nb::handle pattern : patterns) {
-    result.push_back(name_from_python(pattern));
-  }
-  return result;
-}
-
 /// `given` has an entry for each field.
 ConvertOptions convert_options_from_python(const nb::dict& given) {
   const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(given[name])); };
@@ -25,14 +17,14 @@ ConvertOptions convert_options_from_python(const nb::dict& given) {
   if (!given["format"].is_none()) {
     options.format = parse_format(name_from_python(given["format"]));
   }
-  options.include = patterns_from_python(given["include"]);
-  options.exclude = patterns_from_python(given["exclude"]);
+  options.include = texts_from_python(given["include"], name_from_python);
+  options.exclude = texts_from_python(given["exclude"], name_from_python);
   options.strip_optimizer = flag("strip_optimizer");
   options.promote_averages = flag("promote_averages");
   for (const nb::handle pair : given["rename"]) {
     options.rename.push_back({name_from_python(pair[0]), name_from_python(pair[1])});
   }
-  options.transpose = patterns_from_python(given["transpose"]);
+  options.transpose = texts_from_python(given["transpose"], name_from_python);
   if (!given["cast"].is_none()) {
     options.cast = dtype_from_python(given["cast"]);
   }

@@ -21,14 +21,6 @@ nb::list list_of_converted(const Items& items, const Convert& convert) {
   return converted;
 }
 
-std::vector<std::string> texts_from_python(nb::handle items, std::string (*convert)(nb::handle)) {
-  std::vector<std::string> texts;
-  for (const nb::handle item : items) {
-    texts.push_back(convert(item));
-  }
-  return texts;
-}
-
 nb::object info_fields(const TensorInfo* tensor) {
   return tensor == nullptr ? nb::none()
                            : nb::object(nb::make_tuple(name_to_python(tensor->name), dtype_name(tensor->dtype),

@@ -12,14 +12,6 @@
 namespace tensorkeep::python {
 namespace {
 
-std::vector<std::string> path_list_from_python(nb::handle paths) {
-  std::vector<std::string> converted;
-  for (const nb::handle path : paths) {
-    converted.push_back(path_from_python(path));
-  }
-  return converted;
-}
-
 train::SaverDef saver_def_from_python(nb::handle def) {
   return {name_from_python(def.attr("filename_tensor_name")),
           name_from_python(def.attr("save_tensor_name")),
@@ -124,7 +116,7 @@ void bind_saver_class(nb::module_& module) {
            [](BoundSaver& self) { return texts_to_python(self.saver().last_checkpoints(), path_to_python); })
       .def("recover_last_checkpoints",
            [](BoundSaver& self, nb::handle paths) {
-             const std::vector<std::string> converted = path_list_from_python(paths);
+             const std::vector<std::string> converted = texts_from_python(paths, path_from_python);
              without_gil([&] { self.saver().recover_last_checkpoints(converted); });
            })
       .def("set_last_checkpoints_with_time", [](BoundSaver& self, nb::handle pairs) {
@@ -196,7 +188,7 @@ void bind_state_file(nb::module_& module) {
   module.def("update_checkpoint_state", [](nb::handle folder, nb::handle newest, nb::handle paths, nb::handle times,
                                            double preserved, nb::handle latest_filename, bool relative, bool durable) {
     const std::string typed = path_from_python(folder);
-    train::CheckpointState state{path_from_python(newest), path_list_from_python(paths), {}, preserved};
+    train::CheckpointState state{path_from_python(newest), texts_from_python(paths, path_from_python), {}, preserved};
     for (const nb::handle time : times) {
       state.all_model_checkpoint_timestamps.push_back(nb::cast<double>(nb::float_(time)));
     }
@@ -249,7 +241,7 @@ void bind_restore_ops(nb::module_& module) {
       });
   module.def("merge_v2_checkpoints",
              [](nb::handle prefixes, nb::handle destination, bool delete_old_dirs, bool durable) {
-               const std::vector<std::string> inputs = path_list_from_python(prefixes);
+               const std::vector<std::string> inputs = texts_from_python(prefixes, path_from_python);
                const std::string target = path_from_python(destination);
                const train::MergeOptions options{io_options(), delete_old_dirs, durable};
                without_gil([&] { train::merge_v2_checkpoints(inputs, target, options); });

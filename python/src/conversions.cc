@@ -45,6 +45,14 @@ nb::str path_to_python(std::string_view path) {
       take_result(PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size()))));
 }
 
+std::vector<std::string> texts_from_python(nb::handle items, std::string (*convert)(nb::handle)) {
+  std::vector<std::string> texts;
+  for (const nb::handle item : items) {
+    texts.push_back(convert(item));
+  }
+  return texts;
+}
+
 nb::tuple shape_to_python(const Shape& shape) {
   nb::list sizes;
   for (const std::int64_t size : shape) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tensorkeep/options.h"
 #include "tensorkeep/slice.h"
@@ -25,6 +26,9 @@ nb::str name_to_python(std::string_view name);
 /// A `str`, `bytes` or `os.PathLike`, in the file system's encoding. Raises TypeError for other types.
 std::string path_from_python(nb::handle path);
 nb::str path_to_python(std::string_view path);
+
+/// Each item of an iterable, through one of the two conversions above.
+std::vector<std::string> texts_from_python(nb::handle items, std::string (*convert)(nb::handle));
 
 nb::tuple shape_to_python(const Shape& shape);
 Shape shape_from_python(nb::handle sizes);

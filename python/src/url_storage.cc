@@ -119,13 +119,7 @@ class FsspecStorage : public Storage {
   }
 
   std::vector<std::string> list(const std::string& folder) override {
-    return call_python([&] {
-      std::vector<std::string> names;
-      for (const nb::handle name : nb::list(call("names", folder))) {
-        names.push_back(path_from_python(name));
-      }
-      return names;
-    });
+    return call_python([&] { return texts_from_python(call("names", folder), path_from_python); });
   }
 
   std::unique_ptr<ReadableFile> open(const std::string& path) override {

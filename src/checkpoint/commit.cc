@@ -39,7 +39,7 @@ std::optional<int> live_shard_count(Storage& storage, const std::string& prefix)
 
 }  // namespace
 
-SaveClaim::SaveClaim(Storage& storage, const std::string& path, bool durable) {
+SaveClaim::SaveClaim(Storage& storage, const std::string& path, bool durable) : storage_(storage), path_(path) {
   const std::string folder = folder_of(path);
   make_folders(storage, folder, durable);
   lock_ = storage.try_lock(lock_path(path));
@@ -56,6 +56,20 @@ SaveClaim::SaveClaim(Storage& storage, const std::string& path, bool durable) {
       storage.remove(neighbour);
     } else {
       neighbours_.push_back(std::move(neighbour));
+    }
+  }
+}
+
+void SaveClaim::drop_dead_marks() const {
+  // A storage whose locks do not show cannot tell a dead save's mark from that of the save in hand.
+  if (std::ranges::count(neighbours_, lock_path(path_)) == 0) {
+    return;
+  }
+  const std::string mark = path_ + std::string(kMarkSuffix);
+  for (const std::string& path : neighbours_) {
+    if ((path == mark || path.starts_with(mark + '.')) && !path.ends_with(kLockSuffix) &&
+        storage_.status(path).value_or(FileStatus{}).size == 0 && !storage_.is_locked(lock_path(path))) {
+      storage_.remove(path);
     }
   }
 }
@@ -104,40 +118,25 @@ BundleCommit::BundleCommit(Storage& storage, std::string prefix, int shards, boo
   while (counts_in_use.contains(staged_count_)) {
     ++staged_count_;
   }
-}
-
-BundleCommit::~BundleCommit() {
-  for (int shard = 0; shard < shards_ && !keep_staged_; ++shard) {
-    remove_quietly(storage_, staged_path(shard));
-  }
+  staged_ = std::make_unique<StagedShards>(
+      storage_, index_path(prefix_), shards_, [this](int shard) { return staged_path(shard); }, durable_);
 }
 
 std::string BundleCommit::staged_path(int shard) const { return data_path(prefix_, shard, staged_count_); }
 
 void BundleCommit::commit(const std::function<std::string(int count)>& encode_index) {
-  publish_index(encode_index(staged_count_));
+  claim_.drop_dead_marks();
+  staged_->publish_index(encode_index(staged_count_));
   try {
     remove_old_checkpoint();
     if (staged_count_ != shards_) {
-      move_to_usual_names(encode_index);
+      staged_->move_to([&](int shard) { return data_path(prefix_, shard, shards_); },
+                       [&] { return encode_index(shards_); });
     }
   } catch (const Error& error) {
     rethrow_as(error, fmt::format("{}: the new checkpoint is in place, but tidying up after it failed: {}", prefix_,
                                   error.what()));
   }
-}
-
-void BundleCommit::publish_index(const std::string& index) {
-  PendingFile pending(storage_, index_path(prefix_), index.size(), durable_);
-  pending.file().write(0, index);
-  pending.finish();
-  // The names of the data files must be on disk before the name of an index that refers to them.
-  if (durable_) {
-    storage_.sync_folder(folder_of(prefix_));
-  }
-  // Even a publish that reports failure may have happened, on a network.
-  keep_staged_ = true;
-  pending.publish();
 }
 
 void BundleCommit::remove_old_checkpoint() {
@@ -148,18 +147,6 @@ void BundleCommit::remove_old_checkpoint() {
   if (std::ranges::find(claim_.neighbours(), prefix_) != claim_.neighbours().end() &&
       is_table_file(storage_, prefix_) && !prefix_.ends_with(kIndexSuffix)) {
     storage_.remove(prefix_);
-  }
-}
-
-void BundleCommit::move_to_usual_names(const std::function<std::string(int count)>& encode_index) {
-  for (int shard = 0; shard < shards_; ++shard) {
-    if (!storage_.link(staged_path(shard), data_path(prefix_, shard, shards_))) {
-      return;
-    }
-  }
-  publish_index(encode_index(shards_));
-  for (int shard = 0; shard < shards_; ++shard) {
-    storage_.remove(staged_path(shard));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/staged_shards.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
@@ -19,7 +20,12 @@ class SaveClaim {
   /// The paths in the folder that start with `path`, as they were once the lock was taken.
   const std::vector<std::string>& neighbours() const { return neighbours_; }
 
+  /// For a save to the path: removes the marks of dead saves, which would lay claim to the new checkpoint.
+  void drop_dead_marks() const;
+
  private:
+  Storage& storage_;
+  std::string path_;
   std::unique_ptr<StorageLock> lock_;
   std::vector<std::string> neighbours_;
 };
@@ -37,7 +43,6 @@ class BundleCommit {
  public:
   /// Claims the prefix and clears what dead saves left of it.
   BundleCommit(Storage& storage, std::string prefix, int shards, bool durable);
-  ~BundleCommit();
   BundleCommit(const BundleCommit&) = delete;
   BundleCommit& operator=(const BundleCommit&) = delete;
 
@@ -52,9 +57,7 @@ class BundleCommit {
   void commit(const std::function<std::string(int count)>& encode_index);
 
  private:
-  void publish_index(const std::string& index);
   void remove_old_checkpoint();
-  void move_to_usual_names(const std::function<std::string(int count)>& encode_index);
 
   Storage& storage_;
   std::string prefix_;
@@ -63,8 +66,8 @@ class BundleCommit {
   SaveClaim claim_;
   std::vector<std::string> old_data_;
   int staged_count_;
-  /// From the moment at which an index may refer to the new data, it must stay.
-  bool keep_staged_ = false;
+  /// Last, so that it cleans up while the claim is still held.
+  std::unique_ptr<StagedShards> staged_;
 };
 
 }  // namespace tensorkeep

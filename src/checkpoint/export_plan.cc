@@ -90,15 +90,6 @@ std::string export_obstacle(Format format, std::string_view name, DType dtype, c
   return name == format::kSafetensorsMetadataKey ? "the format reserves that name" : "";
 }
 
-std::string listed_briefly(std::string_view lead, std::span<const std::string> items) {
-  constexpr std::size_t kMostListed = 20;
-  std::string text(lead);
-  for (std::size_t index = 0; index < std::min(items.size(), kMostListed); ++index) {
-    text.append(index == 0 ? " " : ", ").append(items[index]);
-  }
-  return items.size() > kMostListed ? fmt::format("{} and {} more", text, items.size() - kMostListed) : text;
-}
-
 void prepare_export(WritePlan& plan) {
   with_context([&] { return plan.path; }, [&] { join_sliced_items(plan.items); });
   const Format format = plan.options.format;

@@ -12,9 +12,6 @@ namespace tensorkeep {
 /// Why `format` cannot hold such a tensor, as in "it is string"; empty if it can.
 std::string export_obstacle(Format format, std::string_view name, DType dtype, const Shape& shape);
 
-/// A sentence that starts with `lead` and lists `items`, or the first of them if there are many.
-std::string listed_briefly(std::string_view lead, std::span<const std::string> items);
-
 /// Replaces the slices of each tensor by one item that joins them, and warns of quantized types, which lose their mark.
 /// Throws an UnsupportedError that names the tensors which the plan's format cannot hold, and InvalidArgumentError for
 /// slices that leave a hole.

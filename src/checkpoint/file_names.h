@@ -10,6 +10,10 @@ namespace tensorkeep {
 constexpr std::string_view kIndexSuffix = ".index";
 /// The file that a running save holds a lock on. One that nobody holds marks a save that died.
 constexpr std::string_view kLockSuffix = ".tk-lock";
+/// A mark is an empty file which says that the checkpoint beside it is on its way into a state file or out of it, and
+/// so is nobody's to keep unless that file lists it. For `P` it is called `P.tk-unlisted`, and then has a dot and the
+/// name of the state file if that is not the usual one.
+constexpr std::string_view kMarkSuffix = ".tk-unlisted";
 
 std::string index_path(std::string_view prefix);
 std::string lock_path(std::string_view prefix);

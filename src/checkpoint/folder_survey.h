@@ -7,7 +7,7 @@
 
 #include "tensorkeep/storage.h"
 
-/// What a folder holds, for finding a checkpoint that nothing names and for saying what is there instead of one.
+/// What a folder holds, for finding a checkpoint that nothing names.
 namespace tensorkeep {
 
 /// The paths of all in `folder`, sorted, less the `._name` files that macOS leaves beside copies.
@@ -22,17 +22,5 @@ bool is_one_series(std::span<const std::string> checkpoints);
 
 /// If `path` is named like a shard of a safetensors checkpoint, the path of that checkpoint's index.
 std::optional<std::string> index_of_safetensors_shard(const std::string& path);
-
-/// One indented line for each of `paths`, each after a line break; of very many, only the last few.
-std::string candidate_lines(std::span<const std::string> paths);
-
-/// A message for a `folder` that has no checkpoint directly in it.
-std::string explain_empty_folder(Storage& storage, const std::string& folder);
-
-/// A message for a `path` at which there is no checkpoint.
-std::string explain_missing_checkpoint(Storage& storage, const std::string& path);
-
-/// A message for data files that lack their index.
-std::string explain_missing_index(const std::string& prefix);
 
 }  // namespace tensorkeep

@@ -10,6 +10,7 @@
 #include "checkpoint/diagnosis.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/folder_survey.h"
+#include "checkpoint/missing_checkpoint.h"
 #include "checkpoint/safetensors_names.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -146,7 +147,7 @@ class Locator {
     if (path.ends_with(kIndexSuffix)) {
       return {Format::kV2, path.substr(0, path.size() - kIndexSuffix.size())};
     }
-    if (path.ends_with(".safetensors") || is_safetensors_index_path(path) ||
+    if (path.ends_with(kSafetensorsExtension) || is_safetensors_index_path(path) ||
         sniff_file(storage_, path) == FileContents::kSafetensors) {
       return {Format::kSafetensors, path};
     }

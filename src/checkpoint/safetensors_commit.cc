@@ -45,12 +45,8 @@ SafetensorsCommit::SafetensorsCommit(Storage& storage, std::string path, int sha
     generation_ += is_taken ? 1 : 0;
     shard = is_taken ? 0 : shard + 1;
   }
-}
-
-SafetensorsCommit::~SafetensorsCommit() {
-  for (int shard = 0; shard < shards_ && !keep_staged_; ++shard) {
-    remove_quietly(storage_, staged_path(shard));
-  }
+  staged_ = std::make_unique<StagedShards>(
+      storage_, safetensors_index_path(path_), shards_, [this](int shard) { return staged_path(shard); }, durable_);
 }
 
 std::string SafetensorsCommit::staged_path(int shard) const {
@@ -58,10 +54,11 @@ std::string SafetensorsCommit::staged_path(int shard) const {
 }
 
 void SafetensorsCommit::commit_shards(const std::function<std::string(int generation)>& encode_index) {
-  publish_index(encode_index(generation_));
+  staged_->publish_index(encode_index(generation_));
   tidy_up(path_, [&] {
     if (generation_ != 0) {
-      move_to_usual_names(encode_index);
+      staged_->move_to([&](int shard) { return safetensors_shard_path(path_, shard, shards_); },
+                       [&] { return encode_index(0); });
     }
   });
 }
@@ -90,29 +87,6 @@ void SafetensorsCommit::clear_leftovers() {
   }
   for (const std::string& path : leftovers) {
     storage_.remove(path);
-  }
-}
-
-void SafetensorsCommit::publish_index(const std::string& index) {
-  PendingFile pending(storage_, safetensors_index_path(path_), index.size(), durable_);
-  pending.file().write(0, index);
-  pending.finish();
-  // The names of the shards must be on disk before the name of an index that refers to them.
-  sync();
-  // Even a publish that reports failure may have happened, on a network.
-  keep_staged_ = true;
-  pending.publish();
-}
-
-void SafetensorsCommit::move_to_usual_names(const std::function<std::string(int generation)>& encode_index) {
-  for (int shard = 0; shard < shards_; ++shard) {
-    if (!storage_.link(staged_path(shard), safetensors_shard_path(path_, shard, shards_))) {
-      return;
-    }
-  }
-  publish_index(encode_index(0));
-  for (int shard = 0; shard < shards_; ++shard) {
-    storage_.remove(staged_path(shard));
   }
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "checkpoint/commit.h"
+#include "checkpoint/staged_shards.h"
 #include "storage/pending_file.h"
 
 namespace tensorkeep {
@@ -19,7 +21,6 @@ class SafetensorsCommit {
  public:
   /// Claims the single file's name `path`, and clears what dead saves left of it. `shards` is 0 for a single file.
   SafetensorsCommit(Storage& storage, std::string path, int shards, bool durable);
-  ~SafetensorsCommit();
   SafetensorsCommit(const SafetensorsCommit&) = delete;
   SafetensorsCommit& operator=(const SafetensorsCommit&) = delete;
 
@@ -34,8 +35,6 @@ class SafetensorsCommit {
 
  private:
   void clear_leftovers();
-  void publish_index(const std::string& index);
-  void move_to_usual_names(const std::function<std::string(int generation)>& encode_index);
   void tidy_up(const std::string& other_form, const std::function<void()>& then);
   void sync() const;
 
@@ -46,8 +45,8 @@ class SafetensorsCommit {
   SaveClaim claim_;
   std::vector<std::string> old_shards_;
   int generation_ = 0;
-  /// From the moment at which an index may refer to the new shards, they must stay.
-  bool keep_staged_ = false;
+  /// Last, so that it cleans up while the claim is still held.
+  std::unique_ptr<StagedShards> staged_;
 };
 
 }  // namespace tensorkeep

@@ -7,7 +7,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::string_view kSafetensorsExtension = ".safetensors";
 constexpr std::string_view kJsonIndexExtension = ".index.json";
 constexpr std::string_view kGenerationMark = ".tk";
 

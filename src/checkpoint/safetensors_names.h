@@ -9,6 +9,8 @@
 /// `model.safetensors.index.json` and the shards `model-00001-of-00003.safetensors` and so on.
 namespace tensorkeep {
 
+constexpr std::string_view kSafetensorsExtension = ".safetensors";
+
 /// The index that goes with the single file `path`.
 std::string safetensors_index_path(std::string_view path);
 

@@ -163,6 +163,7 @@ void clear_v1_shards(Storage& storage, const std::string& prefix, const SaveClai
   for (const CheckpointFiles& set : sets) {
     std::ranges::for_each(set.data, [&](const std::string& path) { storage.remove(path); });
   }
+  claim.drop_dead_marks();
   // Or a power loss could bring an old shard back among the new ones.
   if (!sets.empty() && durable) {
     storage.sync_folder(folder_of(prefix));

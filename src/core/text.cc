@@ -126,6 +126,15 @@ std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string listed_briefly(std::string_view lead, std::span<const std::string> items) {
+  constexpr std::size_t kMostListed = 20;
+  std::string text(lead);
+  for (std::size_t index = 0; index < std::min(items.size(), kMostListed); ++index) {
+    text.append(index == 0 ? " " : ", ").append(items[index]);
+  }
+  return items.size() > kMostListed ? fmt::format("{} and {} more", text, items.size() - kMostListed) : text;
+}
+
 std::string suggest_names(std::string_view name, const std::vector<std::string_view>& candidates) {
   constexpr double kNearEnough = 0.5;
   constexpr std::size_t kMostSuggested = 3;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +34,9 @@ std::string size_text(std::uint64_t bytes);
 
 /// "1 tensor", "2 tensors".
 std::string counted(std::uint64_t count, std::string_view noun);
+
+/// A sentence that starts with `lead` and lists `items`, or the first of them if there are many.
+std::string listed_briefly(std::string_view lead, std::span<const std::string> items);
 
 /// "; did you mean 'a' or 'b'?" for the few `candidates` that resemble `name` most, or "" if none does.
 /// The time is linear in the candidates' total length.

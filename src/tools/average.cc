@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/folder_survey.h"
+#include "checkpoint/missing_checkpoint.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "tensorkeep/arithmetic.h"

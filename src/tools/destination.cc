@@ -92,7 +92,7 @@ Format parse_format(std::string_view name) {
 
 Format destination_format(std::string_view path, std::optional<Format> asked) {
   std::optional<Format> implied;
-  if (safetensors_single_path(path).ends_with(".safetensors")) {
+  if (safetensors_single_path(path).ends_with(kSafetensorsExtension)) {
     implied = Format::kSafetensors;
   } else if (path.ends_with(".npz")) {
     implied = Format::kNpz;

@@ -16,7 +16,6 @@
 #include "storage/paths.h"
 #include "tensorkeep/state_file.h"
 #include "train/keep_notes.h"
-#include "train/series_save.h"
 
 namespace tensorkeep::train {
 namespace {
@@ -109,18 +108,11 @@ CheckpointOptions anchored_options(CheckpointOptions options, const std::string&
   return options;
 }
 
-void make_way_for_plain_save(const std::string& path, const IoOptions& io) {
-  const std::shared_ptr<Storage> storage = storage_for(path, io);
-  refuse_to_overwrite_pin(*storage, path, io);
-  // Or a manager would take this checkpoint for that of a dead save.
-  remove_quietly(*storage, mark_path(path));
-}
-
 void complete_save(ReadySave& save, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps) {
   Collective* group = options.write.group.get();
   const IoOptions& io = options.write.io;
   agree(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
-    steps.make_way ? steps.make_way() : make_way_for_plain_save(path, io);
+    steps.make_way ? steps.make_way() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
     return "";
   });
   save.writer.commit();

@@ -151,8 +151,6 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
   if (options.write_state) {
     in_series.emplace(SaveTarget{prefix, base_name(series_path), file, options.meta_graph_suffix,
                                  own.sharded && own.write_version == 1});
-  } else {
-    remove_quietly(*storage, mark_path(prefix, file));
   }
   std::string saved = built.save(prefix);
   with_context([&] { return saved + ": the checkpoint is in place, but not all that goes with it"; },

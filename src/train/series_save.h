@@ -18,11 +18,7 @@ bool is_of_series(const std::string& path, std::string_view series);
 /// The step of a checkpoint that is called `series`, a dash and a step.
 std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series);
 
-/// A mark is an empty file which says that the checkpoint beside it is on its way into a state file or out of it, and
-/// so is nobody's to keep unless that file lists it. For `P` it is called `P.tk-unlisted`, and then has a dot and the
-/// name of the state file if that is not the usual one.
-constexpr std::string_view kMarkSuffix = ".tk-unlisted";
-
+/// See kMarkSuffix.
 std::string mark_path(const std::string& checkpoint, const StateFileOptions& state_file = {});
 
 struct SaveTarget {

@@ -105,11 +105,18 @@ def go_on_without_marks(folder):
     train.update_checkpoint_state(folder, folder / "ckpt-3")
 
 
+def write_again_without_objects(folder):
+    tk.save(folder / "ckpt-2", {"w": 1})
+
+
 def lose_its_data(folder):
     (folder / "ckpt-2.data-00000-of-00001").unlink()
 
 
-@pytest.mark.parametrize("event", [pin, write_again, write_again_with_a_saver, go_on_without_marks, lose_its_data])
+@pytest.mark.parametrize(
+    "event",
+    [pin, write_again, write_again_without_objects, write_again_with_a_saver, go_on_without_marks, lose_its_data],
+)
 def test_it_stays_if_it_has_since_become_somebody_elses_concern(tmp_path, event):
     filled(tmp_path, 1)
     fail_before_the_state_file(tmp_path, 2)
