@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="RE", help="run the rows whose 'suite: title' this is found in")
     parser.add_argument("--peers", default="", metavar="RE", help="run only the peers whose names this is found in")
-    parser.add_argument("--rounds", type=int, default=3, help="timed runs of each contender, after one to warm up")
+    parser.add_argument("--rounds", type=int, default=5, help="timed runs of each contender, after one to warm up")
     parser.add_argument("--scale", type=float, default=1, help="shrink the workloads, to try a suite out")
     parser.add_argument("--folder", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
     parser.add_argument("--write-docs", action="store_true", help="put the table and the chart in docs/performance.md")

@@ -32,7 +32,7 @@ class MismatchError : public Error {
   using Error::Error;
 };
 
-/// The call is wrong whatever the files hold.
+/// The call is wrong in itself, or would overwrite what must be kept.
 class InvalidArgumentError : public Error {
  public:
   using Error::Error;

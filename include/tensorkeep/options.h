@@ -31,7 +31,7 @@ struct IoOptions {
   std::shared_ptr<Storage> storage{};
 
   /// The most threads to use, the caller's included. 0 means the environment variable TENSORKEEP_THREADS if it is set,
-  /// and otherwise one for each processor that this process may run on, up to 16.
+  /// and otherwise one for each usable processor, up to 16; or at least 8 for a large read that waits for a disk.
   int threads = 0;
 
   /// Told how many bytes of a transfer are done, some 20 times a second and on the calling thread only. To cancel,

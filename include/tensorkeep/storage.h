@@ -97,7 +97,7 @@ class Storage {
   /// Makes one folder whose parent exists. An existing one is no error.
   virtual void make_folder(const std::string& /*path*/) {}
 
-  /// Makes the creations, renames and removals so far in `folder` survive a power loss.
+  /// Makes the creations, renames and removals so far in `folder` survive a power loss. A file system must override it.
   virtual void sync_folder(const std::string& /*folder*/) {}
 
   /// Moves a file over `to` in one step. Needed only with StorageTraits::is_file_system; the default throws

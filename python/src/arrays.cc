@@ -173,17 +173,15 @@ nb::object array_to_python(Tensor tensor) {
   return array_over(held.dtype(), held.shape(), held.data(), NPY_ARRAY_WRITEABLE, capsule_of(std::move(owner)));
 }
 
-std::vector<nb::object> arrays_to_python(std::vector<Tensor> tensors) {
+nb::list arrays_to_python(std::vector<Tensor> tensors) {
   auto owner = std::make_unique<std::vector<Tensor>>(std::move(tensors));
   std::vector<Tensor>& held = *owner;
   const nb::object shared = capsule_of(std::move(owner));
-  std::vector<nb::object> arrays;
-  arrays.reserve(held.size());
+  nb::list arrays;
   for (Tensor& tensor : held) {
     const bool shares_pages = !holds_strings(tensor.dtype()) && byte_size(tensor.dtype(), tensor.shape()) < kPageBytes;
-    arrays.push_back(shares_pages
-                         ? array_over(tensor.dtype(), tensor.shape(), tensor.data(), NPY_ARRAY_WRITEABLE, shared)
-                         : array_to_python(std::move(tensor)));
+    arrays.append(shares_pages ? array_over(tensor.dtype(), tensor.shape(), tensor.data(), NPY_ARRAY_WRITEABLE, shared)
+                               : array_to_python(std::move(tensor)));
   }
   return arrays;
 }

@@ -28,7 +28,7 @@ nb::object array_to_python(Tensor tensor);
 nb::object array_to_python(const MappedTensor& tensor);
 
 /// As array_to_python for each. Those smaller than a page cannot be freed singly, so they share one owner.
-std::vector<nb::object> arrays_to_python(std::vector<Tensor> tensors);
+nb::list arrays_to_python(std::vector<Tensor> tensors);
 
 /// The slice that a value of `shape` takes at `offset` in a larger tensor.
 /// Throws InvalidArgumentError if the two differ in rank.

@@ -39,10 +39,10 @@ RequestList whole_tensors(const Reader& reader, nb::handle names) {
 
 nb::dict read_whole_tensors(const Reader& reader, nb::handle names, bool mapped) {
   const RequestList list = whole_tensors(reader, names);
-  std::vector<nb::object> arrays;
+  nb::list arrays;
   if (mapped) {
     for (const MappedTensor& tensor : without_gil([&] { return reader.map_many(list.requests); })) {
-      arrays.push_back(array_to_python(tensor));
+      arrays.append(array_to_python(tensor));
     }
   } else {
     arrays = arrays_to_python(without_gil([&] { return reader.read_many(list.requests); }));

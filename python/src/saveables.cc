@@ -47,7 +47,8 @@ class PythonSaveable : public train::SaveableObject {
     for (const Shape& shape : shapes != nullptr ? std::span(*shapes) : std::span<const Shape>()) {
       tuples.append(shape_to_python(shape));
     }
-    object_.attr("restore")(arrays_to_python(tensors), shapes != nullptr ? nb::object(tuples) : nb::none());
+    object_.attr("restore")(arrays_to_python({tensors.begin(), tensors.end()}),
+                            shapes != nullptr ? nb::object(tuples) : nb::none());
   }
 
  private:
@@ -72,14 +73,6 @@ Tensor tensor_from_python(nb::handle value) {
   const TensorView& view = input->view();
   return is_dense(view) ? Tensor(view.dtype, view.shape, std::shared_ptr<void>(input, const_cast<void*>(view.data)))
                         : Tensor::copy_of(view);
-}
-
-nb::list arrays_to_python(std::span<const Tensor> tensors) {
-  nb::list arrays;
-  for (const Tensor& tensor : tensors) {
-    arrays.append(array_to_python(tensor));
-  }
-  return arrays;
 }
 
 std::vector<std::shared_ptr<train::SaveableObject>> saveables_from_python(const nb::list& saveables) {

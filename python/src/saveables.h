@@ -16,8 +16,6 @@ namespace tensorkeep::python {
 /// The values of a Python array, shared where they are dense. The result may be dropped without the GIL.
 Tensor tensor_from_python(nb::handle value);
 
-nb::list arrays_to_python(std::span<const Tensor> tensors);
-
 /// From SaveableObject instances.
 std::vector<std::shared_ptr<train::SaveableObject>> saveables_from_python(const nb::list& saveables);
 

@@ -121,6 +121,23 @@ std::optional<format::StateFile> read_folder_state(Storage& storage, std::string
   return file;
 }
 
+std::string state_file_text(Storage& storage, const std::string& path, train::CheckpointState state,
+                            const train::StateFileOptions& options) {
+  std::vector<std::string>& listed = state.all_model_checkpoint_paths;
+  const auto is_bad = [](const std::string& entry) {
+    return base_name(entry).empty() || entry.find('\0') != std::string::npos;
+  };
+  if (is_bad(state.model_checkpoint_path) || std::ranges::any_of(listed, is_bad)) {
+    throw InvalidArgumentError(fmt::format("{}: each of its paths must name a checkpoint", path));
+  }
+  spell_state_entries(storage, folder_of(path), options, state);
+  if (listed.empty() || listed.back() != state.model_checkpoint_path) {
+    listed.push_back(state.model_checkpoint_path);
+  }
+  check_state_times(state);
+  return format::print_state_file(state);
+}
+
 std::string resolved_checkpoint_path(Storage& storage, const std::string& path) {
   return join_path(storage.canonical(folder_of(path)), base_name(path));
 }
@@ -173,19 +190,9 @@ std::optional<std::string> latest_checkpoint(std::string_view folder, const Stat
 void update_checkpoint_state(std::string_view folder, CheckpointState state, const StateFileOptions& options) {
   const std::shared_ptr<Storage> storage = storage_for(folder, options.io);
   const std::string path = state_file_path(folder, options.latest_filename);
-  std::vector<std::string>& listed = state.all_model_checkpoint_paths;
-  const auto is_bad = [](const std::string& entry) {
-    return base_name(entry).empty() || entry.find('\0') != std::string::npos;
-  };
-  if (is_bad(state.model_checkpoint_path) || std::ranges::any_of(listed, is_bad)) {
-    throw InvalidArgumentError(fmt::format("{}: each of its paths must name a checkpoint", path));
-  }
-  spell_state_entries(*storage, folder_of(path), options, state);
-  if (listed.empty() || listed.back() != state.model_checkpoint_path) {
-    listed.push_back(state.model_checkpoint_path);
-  }
-  check_state_times(state);
-  publish_side_file(*storage, path, format::print_state_file(state), options.durable);
+  std::string text = state_file_text(*storage, path, std::move(state), options);
+  publish_side_file(
+      *storage, path, [&] { return std::move(text); }, options.durable);
 }
 
 }  // namespace train

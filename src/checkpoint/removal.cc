@@ -146,7 +146,8 @@ void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
   }
 }
 
-void publish_side_file(Storage& storage, const std::string& path, std::string_view contents, bool durable) {
+void publish_side_file(Storage& storage, const std::string& path, const std::function<std::string()>& contents,
+                       bool durable) {
   const std::string folder = folder_of(path);
   make_folders(storage, folder, durable);
   // On an object store a write is one step and leaves nothing, so there is nothing to clear and no need for a lock.
@@ -160,7 +161,7 @@ void publish_side_file(Storage& storage, const std::string& path, std::string_vi
       }
     }
   }
-  publish_file(storage, path, contents, durable);
+  publish_file(storage, path, contents(), durable);
 }
 
 void train::remove_checkpoint(std::string_view path, const RemoveOptions& options) {

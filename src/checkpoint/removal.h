@@ -53,6 +53,8 @@ void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
 
 /// publish_file for a file beside checkpoints, such as the state file: it makes the folder, waits for other writers of
 /// that file, and clears what dead ones left.
-void publish_side_file(Storage& storage, const std::string& path, std::string_view contents, bool durable);
+/// On a file system, nobody else replaces the file from the call of `contents` on.
+void publish_side_file(Storage& storage, const std::string& path, const std::function<std::string()>& contents,
+                       bool durable);
 
 }  // namespace tensorkeep

@@ -62,7 +62,8 @@ class StateRepair {
     if (now.has_value() != before_.has_value() || (now && now->version != before_->version)) {
       throw IoError(path_ + ": a save changed it while it was being repaired; try again", EBUSY);
     }
-    publish_side_file(storage_, path_, format::print_state_file(state_), true);
+    publish_side_file(
+        storage_, path_, [&] { return format::print_state_file(state_); }, true);
   }
 
  private:

@@ -68,7 +68,16 @@ void ManagedFolder::refresh() {
 }
 
 void ManagedFolder::adopt(const std::optional<CheckpointState>& state, const Contents& contents) {
-  std::set<std::string> ours = contents.with_notes;
+  // Any other unlisted one may have been spared for good, or put back from a backup.
+  std::set<std::string> ours;
+  for (const std::string& path : rank_best(contents.checkpoints)) {
+    ours.insert(path);
+  }
+  for (const auto& [name, notes] : notes_) {
+    if (notes.pinned || keep_best_ == 0) {
+      ours.insert(path_here(name));
+    }
+  }
   for (const KeptCheckpoint& kept : retention_.kept()) {
     ours.insert(path_here(kept.path));
   }
@@ -96,11 +105,6 @@ void ManagedFolder::load(const Contents& contents) {
   recorded_.clear();
   state_damage_.clear();
   latest_.clear();
-  for (const std::string& path : contents.checkpoints) {
-    if (contents.with_notes.contains(path)) {
-      notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
-    }
-  }
   std::optional<CheckpointState> state = read_trusted_state();
   if (!state && !contents.checkpoints.empty()) {
     state = state_from(contents);
@@ -110,7 +114,6 @@ void ManagedFolder::load(const Contents& contents) {
   } else if (!state_damage_.empty()) {
     warn(state_file_.io, state_damage_);
   }
-  adopt(state, contents);
   if (state) {
     recorded_.assign(state->all_model_checkpoint_paths.rbegin(), state->all_model_checkpoint_paths.rend());
     // Checkpoints of another name are what TensorFlow's manager resumes from, so we do if we have none of our own.
@@ -119,8 +122,20 @@ void ManagedFolder::load(const Contents& contents) {
       std::erase_if(recorded_, is_foreign);
     }
   }
+  for (const std::string& path : contents.checkpoints) {
+    if (contents.with_notes.contains(path) && !is_dead_attempt(path)) {
+      notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
+    }
+  }
+  adopt(state, contents);
   choose_latest();
   best_ = rank_best(listed());
+}
+
+/// Its save never returned, so its pin and its metric must not stand in the way of the run that repeats it.
+bool ManagedFolder::is_dead_attempt(const std::string& path) const {
+  const auto is_it = [&](const std::string& recorded) { return base_name(recorded) == base_name(path); };
+  return std::ranges::none_of(recorded_, is_it) && is_file(*storage_, mark_path(path));
 }
 
 ManagedFolder::Contents ManagedFolder::list_contents() const {
@@ -282,6 +297,17 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   for (const std::string& damaged : unreadable) {
     damaged_.insert(base_name(damaged));
   }
+  if (!is_of_series(path, name_)) {
+    warn(state_file_.io,
+         fmt::format("resuming from {}, as the folder has no checkpoint called {}", path, quote(name_ + "-N")));
+  } else if (const std::optional<Presence> found =
+                 is_dead_attempt(path) ? examine_checkpoint(*storage_, path) : std::nullopt) {
+    // The run now rests on it, so it is no leftover.
+    std::vector<KeptCheckpoint> kept = retention_.kept();
+    kept.push_back({path, found->modified});
+    retention_.set_kept(std::move(kept));
+    notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
+  }
   latest_ = path;
   best_ = rank_best(listed());
 }
@@ -290,7 +316,7 @@ std::unique_ptr<SeriesSave> ManagedFolder::make_way(const std::string& path, con
   const Contents contents = list_contents();
   if (std::ranges::count(contents.checkpoints, path) == 0) {
     unrecorded_ = path;
-  } else if (!damaged_.contains(base_name(path))) {
+  } else if (!damaged_.contains(base_name(path)) && !is_dead_attempt(path)) {
     refuse_to_overwrite_pin(*storage_, path, state_file_.io);
     const double old = notes_on(path).metric.value_or(NAN);
     const double now = notes.metric.value_or(NAN);
@@ -373,6 +399,10 @@ void ManagedFolder::set_pinned(const std::string& prefix, bool pinned) {
   }
   KeepNotes notes = read_keep_notes(*storage_, path, state_file_.io);
   notes.pinned = pinned;
+  if (pinned) {
+    // Or it might pass for a dead save's. The notes' sync covers this too.
+    storage_->remove(mark_path(path));
+  }
   write_keep_notes(*storage_, path, notes, state_file_.durable);
   notes_.erase(base_name(path));
   if (!notes.empty()) {

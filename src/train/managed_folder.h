@@ -65,6 +65,7 @@ class ManagedFolder {
   };
 
   Contents list_contents() const;
+  bool is_dead_attempt(const std::string& path) const;
   std::optional<CheckpointState> read_trusted_state();
   CheckpointState state_from(const Contents& contents) const;
   std::string state_version() const;

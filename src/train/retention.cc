@@ -178,17 +178,20 @@ void Retention::record(SeriesSave& save, const std::string& path, const Standing
     }
   }
 
-  std::vector<KeptCheckpoint> listed = entries_of_other_series(*storage, save.target(), entries, now, identities);
-  listed.insert(listed.end(), kept.begin(), kept.end());
-  CheckpointState state{path};
-  for (const KeptCheckpoint& entry : listed) {
-    state.all_model_checkpoint_paths.push_back(entry.path);
-    if (rules_.sparing == SparingRule::kSinceLastSpared) {
-      state.all_model_checkpoint_timestamps.push_back(entry.time);
-      state.last_preserved_timestamp = mark;
+  const auto next_state = [&, &kept = kept] {
+    std::vector<KeptCheckpoint> listed = entries_of_other_series(*storage, save.target(), entries, now, identities);
+    listed.insert(listed.end(), kept.begin(), kept.end());
+    CheckpointState state{path};
+    for (const KeptCheckpoint& entry : listed) {
+      state.all_model_checkpoint_paths.push_back(entry.path);
+      if (rules_.sparing == SparingRule::kSinceLastSpared) {
+        state.all_model_checkpoint_timestamps.push_back(entry.time);
+        state.last_preserved_timestamp = mark;
+      }
     }
-  }
-  save.publish(std::move(state), std::move(surplus));
+    return state;
+  };
+  save.publish(next_state, std::move(surplus));
   kept_ = std::move(kept);
   mark_ = mark;
   // One that is on the list has just been judged.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "checkpoint/checkpoint_files.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/folder_state.h"
@@ -54,18 +56,38 @@ struct Saver::State {
   std::pair<std::string, std::string> adopted{};
   /// The caller has said which checkpoints there are, so the next save does not ask the state file.
   bool list_is_given = false;
+  /// What the relative paths on the list are relative to.
+  std::string working_folder{};
+
+  /// Keeps the list on the same files if the process has moved to another folder.
+  void follow_working_folder() {
+    std::error_code folder_is_gone;
+    std::string now = options.io.storage ? "" : std::filesystem::current_path(folder_is_gone).string();
+    if (now == working_folder) {
+      return;
+    }
+    std::vector<KeptCheckpoint> kept = retention.kept();
+    for (KeptCheckpoint& entry : kept) {
+      entry.path = is_absolute(entry.path) ? entry.path : join_path(working_folder, entry.path);
+    }
+    retention.set_kept(std::move(kept));
+    working_folder = std::move(now);
+    adopted = {};
+  }
 
   void replace_list(std::vector<KeptCheckpoint> kept) {
+    follow_working_folder();
     retention.set_kept(std::move(kept));
     list_is_given = true;
   }
 
   void record(SeriesSave& save, const std::string& saved) {
     if (options.max_to_keep == 0) {
-      save.publish({saved});
-      save.finish();
+      // It starts each time from an empty list, so only the newest of the series is on record.
+      saver_retention(options).record(save, saved);
       return;
     }
+    follow_working_folder();
     const std::string folder = folder_of(saved);
     const std::string& series = save.target().series;
     const StateFileOptions& file = save.target().state_file;
@@ -157,10 +179,11 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
                [&] {
                  if (options.write_meta_graph) {
                    const Reader written = Reader::open(saved, {own.io});
-                   publish_side_file(*storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix),
-                                     format::encode_meta_graph(built.saver_def(),
-                                                               built.plan_->graph_variables(&written), own.filename),
-                                     own.durable);
+                   std::string meta = format::encode_meta_graph(built.saver_def(),
+                                                                built.plan_->graph_variables(&written), own.filename);
+                   publish_side_file(
+                       *storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix),
+                       [&] { return std::move(meta); }, own.durable);
                  }
                  if (in_series) {
                    state_->record(*in_series, saved);

@@ -55,8 +55,9 @@ bool is_unfinished(const CheckpointFiles& files) {
 
 enum class MarkVerdict {
   kUnlisted,
-  /// Something that knows no marks has saved to the series since, and may have written this checkpoint and spared it.
-  kOvertaken,
+  /// A state file may have listed it once: there is none now, or something that knows no marks has saved to the series
+  /// since, and may have written this checkpoint and spared it.
+  kInDoubt,
   /// Or the state file is too damaged to tell.
   kListed,
 };
@@ -70,7 +71,7 @@ MarkVerdict judge_mark(Storage& storage, const std::string& prefix, double marke
     return MarkVerdict::kListed;
   }
   if (!file) {
-    return MarkVerdict::kUnlisted;
+    return prefix == target.prefix ? MarkVerdict::kUnlisted : MarkVerdict::kInDoubt;
   }
   std::vector<std::string>& paths = file->state.all_model_checkpoint_paths;
   paths.push_back(file->state.model_checkpoint_path);
@@ -82,7 +83,9 @@ MarkVerdict judge_mark(Storage& storage, const std::string& prefix, double marke
     return is_of_series(path, target.series) &&
            examine_checkpoint(storage, join_path(folder, base_name(path))).value_or(Presence()).modified > marked;
   };
-  return std::ranges::any_of(paths, is_later) ? MarkVerdict::kOvertaken : MarkVerdict::kUnlisted;
+  // A copy of a folder has new times, and doubt about its own step would block such a save for good.
+  const bool must_give_way = target.is_sharded_v1 && prefix == target.prefix;
+  return !must_give_way && std::ranges::any_of(paths, is_later) ? MarkVerdict::kInDoubt : MarkVerdict::kUnlisted;
 }
 
 }  // namespace
@@ -198,8 +201,7 @@ std::vector<std::string> SeriesSave::settle_mark(const std::string& prefix) {
       continue;
     }
     is_empty = false;
-    if (verdict == MarkVerdict::kUnlisted && checkpoint_exists(files.path, target_.state_file.io) &&
-        !read_keep_notes(*storage_, files.path, target_.state_file.io).pinned) {
+    if (verdict == MarkVerdict::kUnlisted && checkpoint_exists(files.path, target_.state_file.io)) {
       strays.push_back(files.path);
     }
   }
@@ -214,7 +216,7 @@ std::vector<std::string> SeriesSave::settle_mark(const std::string& prefix) {
   return strays;
 }
 
-void SeriesSave::publish(CheckpointState state, std::vector<std::string> surplus) {
+void SeriesSave::publish(const std::function<CheckpointState()>& next_state, std::vector<std::string> surplus) {
   surplus_ = std::move(surplus);
   std::erase_if(strays_, [&](const std::string& stray) {
     return std::ranges::any_of(surplus_, [&](const std::string& path) { return base_name(path) == base_name(stray); });
@@ -223,7 +225,10 @@ void SeriesSave::publish(CheckpointState state, std::vector<std::string> surplus
   if (!surplus_.empty()) {
     sync();
   }
-  update_checkpoint_state(folder_, std::move(state), target_.state_file);
+  const StateFileOptions& file = target_.state_file;
+  const std::string path = state_file_path(folder_, file.latest_filename);
+  publish_side_file(
+      *storage_, path, [&] { return state_file_text(*storage_, path, next_state(), file); }, file.durable);
   is_published_ = true;
 }
 
@@ -245,8 +250,8 @@ void SeriesSave::finish(const std::function<bool(const std::string& path)>& is_w
     delete_unless(path, [] { return false; });
   }
   for (const std::string& path : strays_) {
-    delete_unless(path,
-                  [&] { return (is_wanted && is_wanted(path)) || read_keep_notes(*storage_, path, file.io).pinned; });
+    // Whoever has pinned or rewritten it since has taken its mark.
+    delete_unless(path, [&] { return (is_wanted && is_wanted(path)) || !is_file(*storage_, mark_path(path, file)); });
   }
   warn_of_failure(target_.prefix + " is saved, but tidying up after it failed", [&] {
     if (has_deleted) {

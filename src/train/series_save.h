@@ -48,9 +48,10 @@ class SeriesSave {
   const SaveTarget& target() const { return target_; }
 
   /// Once the checkpoint is in place: marks `surplus`, which lies in the same folder, and replaces the state file.
-  void publish(CheckpointState state, std::vector<std::string> surplus = {});
+  /// `next_state` may read the old one, which on a file system no other save replaces meanwhile.
+  void publish(const std::function<CheckpointState()>& next_state, std::vector<std::string> surplus = {});
 
-  /// After `publish`: deletes the surplus, and the whole checkpoints of dead saves unless they are pinned or pass
+  /// After `publish`: deletes the surplus, and the whole checkpoints of dead saves unless they pass
   /// `is_wanted`. A failure is a warning, and the next save tries again.
   void finish(const std::function<bool(const std::string& path)>& is_wanted = nullptr);
 

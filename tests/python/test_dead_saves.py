@@ -4,6 +4,7 @@ tests/reliability kills saves at every step. Here they stop at the one where the
 whole, and the state file does not name it yet.
 """
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -146,3 +147,69 @@ def test_a_save_that_fails_before_it_has_a_checkpoint_leaves_the_folder_as_it_wa
         with pytest.raises(tk.UnsupportedError):
             saver.save(tmp_path / "m", step)
     assert os.listdir(tmp_path) == ["m-2.meta"]
+
+
+def kill_a_manager_before_the_state_file(folder, step, **request):
+    """The state file's lock holds it up, once it has written its notes."""
+    script = f"""
+import sys; sys.path[:0] = {sys.path}
+from managed_runs import manage
+manage({str(folder)!r}, keep_best=1).save({step}, **{request})
+"""
+    with open(folder / "checkpoint.tk-lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen([sys.executable, "-c", script]) as process:
+            while not (folder / f"ckpt-{step}.tk-keep").exists():
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.kill()
+
+
+@pytest.mark.parametrize("steps", [[200], [150, 200]])
+@pytest.mark.parametrize("request_", [{"pin": True}, {"metric": 0.1}])
+def test_the_pin_or_metric_of_a_killed_save_does_not_block_its_step(tmp_path, request_, steps):
+    manage(tmp_path, keep_best=1).save(100, metric=0.5)
+    kill_a_manager_before_the_state_file(tmp_path, 200, **request_)
+    manager = manage(tmp_path, keep_best=1)
+    assert numbers([manager.restore_or_initialize()]) == [100]
+    for step in steps:
+        manager.save(step, metric=0.4)
+    assert numbers(manager.checkpoints) == on_disk(tmp_path) == [100, *steps]
+
+
+def test_it_stays_if_the_run_resumed_from_it(tmp_path):
+    filled(tmp_path, 1)
+    fail_before_the_state_file(tmp_path, 2)
+    flip(tmp_path / "ckpt-1.data-00000-of-00001", 0)
+    manager = manage(tmp_path)
+    with pytest.warns(tk.CheckpointWarning):
+        assert numbers([manager.restore_or_initialize()]) == [2]
+    manager.save()
+    assert (numbers(manager.checkpoints), on_disk(tmp_path)) == ([2, 3], [1, 2, 3])
+
+
+def test_a_marked_checkpoint_stays_where_no_state_file_can_speak_for_it(tmp_path):
+    kill_before_the_state_file(tmp_path, 2)
+    train.Saver({"w": np.zeros(1)}, max_to_keep=1).save(tmp_path / "m", 3)
+    assert train.checkpoint_exists(tmp_path / "m-2")
+
+
+def test_a_copy_of_the_folder_can_repeat_a_killed_sharded_v1_step(tmp_path):
+    options = {"write_version": 1, "sharded": True}
+    train.Saver({"w": np.zeros(1)}, **options).save(tmp_path / "m", 1)
+    kill_before_the_state_file(tmp_path, 2, **options)
+    os.utime(tmp_path / "m-1-00000-of-00001", (time.time() + 9,) * 2)
+    train.Saver({"w": np.full(1, 7.0)}, **options).save(tmp_path / "m", 2)
+    assert tk.load(tmp_path)["w"] == 7
+
+
+def test_a_checkpoint_put_back_from_a_backup_stays_though_it_has_a_metric(tmp_path):
+    manager = manage(tmp_path, 1, keep_best=1)
+    manager.save(1, metric=0.9)
+    backup = {path: path.read_bytes() for path in tmp_path.glob("ckpt-1.*")}
+    manager.save(2, metric=0.5)
+    assert on_disk(tmp_path) == [2]
+    for path, contents in backup.items():
+        path.write_bytes(contents)
+    manage(tmp_path, 1, keep_best=1).save(3, metric=0.4)
+    assert on_disk(tmp_path) == [1, 3]

@@ -120,7 +120,8 @@ def test_init_fn_runs_only_where_there_is_nothing_and_keeps_nothing_alive(tmp_pa
 
 def test_two_names_share_a_folder_and_a_plain_save_is_resumed(tmp_path):
     plain = Checkpoint(a=np.ones(4), b=np.ones(4), step=Variable(0)).save(tmp_path / "model")
-    assert manage(tmp_path).restore_or_initialize() == plain
+    with pytest.warns(tk.CheckpointWarning, match="no checkpoint called"):
+        assert manage(tmp_path).restore_or_initialize() == plain
     best, last = manage(tmp_path, 1, checkpoint_name="best"), manage(tmp_path, 1)
     kept = save(best, 7)
     save(last, 8), save(last, 9)

@@ -50,6 +50,19 @@ std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
   return files;
 }
 
+/// Those of a training run's whole checkpoints. They must stay, since a lost state file may have listed them.
+std::set<std::string> files_without_a_state_file(const Site& site, const Scenario& scenario) {
+  std::set<std::string> files;
+  if (scenario.checkpoint.empty() && !train::get_checkpoint_state(site.folder, {.io = site.io})) {
+    for (const CheckpointFiles& found : list_checkpoints(*site.io.storage, site.folder)) {
+      if (train::checkpoint_exists(found.path, site.io)) {
+        add_files_of(Reader::open(found.path, {.io = site.io}), files);
+      }
+    }
+  }
+  return files;
+}
+
 }  // namespace
 
 Site site_on(SimulatedDisk& disk) { return {"/runs/first", disk.io()}; }
@@ -126,8 +139,11 @@ std::string fault_of_next_save(const Site& site, const Scenario& scenario, int v
     if (!scenario.overwrites && scenario.loads[0](site)) {
       train::remove_checkpoint(saved_path(site, scenario), {.io = site.io});
     }
+    const std::set<std::string> spared = files_without_a_state_file(site, scenario);
     scenario.save(site, version);
-    if (const std::vector<std::string> left = leftovers_at(site, scenario); !left.empty()) {
+    std::vector<std::string> left = leftovers_at(site, scenario);
+    std::erase_if(left, [&](const std::string& name) { return spared.contains(join_path(site.folder, name)); });
+    if (!left.empty()) {
       return fmt::format("the next save left {}", fmt::join(left, ", "));
     }
   } catch (const Error& error) {
