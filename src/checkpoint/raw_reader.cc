@@ -1,25 +1,18 @@
 #include "checkpoint/raw_reader.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "core/copy.h"
 #include "core/crc32c.h"
 #include "storage/files.h"
+#include "storage/page_cache.h"
 
 namespace tensorkeep {
 namespace {
 
 /// Threads that mostly wait need no processor each. Unless the caller names a count, a disk gets at least this many.
 constexpr std::size_t kDiskReaders = 8;
-
-long blocks_read_from_disk() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_inblock;
-}
 
 /// One PieceRead, with what its chunks are checked against.
 struct ChunkJob {
@@ -50,7 +43,7 @@ class ChunkTransfer {
         big_endian_(big_endian),
         traits_(files.storage().traits()),
         threads_(thread_count(io.threads, traits_.concurrency)),
-        disk_threads_(thread_count(io.threads, kDiskReaders)),
+        disk_threads_(std::max(threads_, thread_count(io.threads, kDiskReaders))),
         progress_(progress) {}
 
   void run(std::span<ChunkJob> jobs) {
@@ -65,13 +58,13 @@ class ChunkTransfer {
     }
 
     const std::vector<Task> tasks = deal_tasks();
-    if (traits_.concurrency == 0 && threads_ < disk_threads_ && tasks.size() > 2 * kDiskReaders) {
+    if (traits_.concurrency == 0 && tasks.size() > 2 * std::max<std::size_t>(threads_, kDiskReaders)) {
       // The first round shows whether the bytes come from the page cache, or from a disk that needs a queue of reads.
       const long blocks_before = blocks_read_from_disk();
-      run_tasks(std::span(tasks).first(threads_), threads_);
-      run_tasks(std::span(tasks).subspan(threads_), blocks_read_from_disk() > blocks_before ? disk_threads_ : threads_);
+      run_tasks(std::span(tasks).first(threads_), /*from_disk=*/false);
+      run_tasks(std::span(tasks).subspan(threads_), blocks_read_from_disk() > blocks_before);
     } else {
-      run_tasks(tasks, threads_);
+      run_tasks(tasks, /*from_disk=*/false);
     }
 
     for (const ChunkJob& job : jobs) {
@@ -85,14 +78,35 @@ class ChunkTransfer {
  private:
   using Task = std::span<const ChunkSpan>;
 
-  void run_tasks(std::span<const Task> tasks, int threads) const {
-    parallel_for(tasks.size(), threads, [&](std::size_t index, Scratch& scratch) {
+  void run_tasks(std::span<const Task> tasks, bool from_disk) const {
+    parallel_for(tasks.size(), from_disk ? disk_threads_ : threads_, [&](std::size_t index, Scratch& scratch) {
+      if (from_disk) {
+        fetch_ahead(tasks[index]);
+      }
       for (Task rest = tasks[index]; !rest.empty();) {
         const std::size_t joined = count_joinable(rest, traits_.request_bytes);
         run_request(rest.first(joined), scratch);
         rest = rest.subspan(joined);
       }
     });
+  }
+
+  /// Brings a task that wants nearly all of one run of a file into the page cache.
+  void fetch_ahead(Task task) const {
+    const std::uint64_t start = task.front().offset;
+    const std::uint64_t size = task.back().offset + task.back().size - start;
+    std::uint64_t needed = 0;
+    for (const ChunkSpan& span : task) {
+      needed += span.size;
+    }
+    if (task.front().file != task.back().file || needed < size - size / 8) {
+      return;
+    }
+    try {
+      read_ahead(*files_.open(task.front().file), start, size);
+    } catch (const Error&) {
+      // The read meets it again, and names the tensor.
+    }
   }
 
   void add_spans(ChunkJob& job) {

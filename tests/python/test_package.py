@@ -118,12 +118,27 @@ def test_reading_into_the_callers_memory(tmp_path):
             reader.read("x", out=unfit)
 
 
-def test_a_load_from_outside_the_page_cache_has_every_value(tmp_path):
-    values = np.arange(50 << 20, dtype=np.int32)
-    path = tk.save(tmp_path / "m", {"values": values})
-    with open(f"{path}.data-00000-of-00001", "rb") as data:
+def evict(path):
+    with open(path, "rb") as data:
         os.posix_fadvise(data.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert np.array_equal(tk.load(path)["values"], values)
+
+
+@pytest.mark.parametrize("index", [np.s_[:], np.s_[1:], np.s_[:, 5:-5], np.s_[:, : 1 << 18]])
+def test_a_read_from_outside_the_page_cache_has_every_value(tmp_path, index):
+    values = np.arange(50 << 20, dtype=np.int32).reshape(50, -1)
+    path = tk.save(tmp_path / "m", {"values": values})
+    evict(f"{path}.data-00000-of-00001")
+    assert np.array_equal(tk.open(path).read("values", index), values[index])
+
+
+def test_a_file_cut_short_under_a_read_from_the_disk_is_an_error_and_not_a_signal(tmp_path):
+    path = tk.save(tmp_path / "m", {"values": np.arange(50 << 20, dtype=np.int32)})
+    data = f"{path}.data-00000-of-00001"
+    with tk.open(path) as reader:
+        os.truncate(data, 100 << 20)
+        evict(data)
+        with pytest.raises(tk.CorruptError, match="tensor 'values'"):
+            reader.read("values")
 
 
 def test_a_loaded_array_outlives_the_others(tmp_path):
