@@ -1,5 +1,6 @@
 """What a suite is made of. Each module in suites/ has a list ROWS."""
 
+import mmap
 import os
 import shutil
 from collections.abc import Callable
@@ -93,6 +94,15 @@ def keep_warm(folder: Path) -> None:
             with path.open("rb", buffering=0) as file:
                 while file.readinto(buffer):
                     pass
+
+
+def touch_free_memory(size: int) -> None:
+    """A virtual machine may give memory that stays free back to its host, and the next to use it pays several times
+    the usual price. Using it first, off the clock, spares every contender that lottery."""
+    with mmap.mmap(-1, max(size, mmap.PAGESIZE), flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, 2**21):
+            memory[offset] = 1
 
 
 def sync_folder(folder: Path) -> None:

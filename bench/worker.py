@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import importlib
-import mmap
 import multiprocessing
 import re
 import time
@@ -11,7 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from model import Reported, Setting, Trial, keep_warm
+from model import Reported, Setting, Trial, keep_warm, touch_free_memory
 
 _MOST_TOUCHED = 4 * 2**30
 
@@ -22,15 +21,6 @@ def _memory_bytes(field: str) -> int:
 
 def _disk_bytes() -> int:
     return sum(map(int, re.findall(r"^(?:read|write)_bytes: (\d+)", Path("/proc/self/io").read_text(), re.MULTILINE)))
-
-
-def _touch_free_memory(size: int) -> None:
-    """A virtual machine may give memory that stays free back to its host, and the next to use it pays several times
-    the usual price. Using it first, off the clock, spares every contender that lottery."""
-    with mmap.mmap(-1, max(size, mmap.PAGESIZE), flags=mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, size, 2**21):
-            memory[offset] = 1
 
 
 class _Runner:
@@ -48,7 +38,7 @@ class _Runner:
         gc.collect()
         # Or a library whose tensors come from the heap would load into the pages of its last run.
         ctypes.CDLL(None).malloc_trim(0)
-        _touch_free_memory(self._appetite * 5 // 4)
+        touch_free_memory(self._appetite * 5 // 4)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
         resident, disk = _memory_bytes("VmRSS"), _disk_bytes()
         start = time.perf_counter()

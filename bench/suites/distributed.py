@@ -21,7 +21,7 @@ import numpy as np
 import probes
 import workloads
 from libraries import TorchDistributed
-from model import OURS, PROBE, PROGRAMS, ROOT, Contender, Reported, Row, Setting, Trial, empty_folder
+from model import OURS, PROBE, PROGRAMS, ROOT, Contender, Reported, Row, Setting, Trial, empty_folder, touch_free_memory
 
 sys.path.append(str(ROOT / "tests" / "python"))
 from s3_server import BUCKET, S3Server
@@ -98,7 +98,9 @@ def ranks(library: str, size: int, axis: int, setting: Setting) -> Iterator[Call
 def group_save(library: str, setting: Setting) -> Trial:
     resources = contextlib.ExitStack()
     perform = resources.enter_context(ranks(library, 2, 0, setting))
-    return lasting(Trial(partial(perform, "save"), after=partial(empty_folder, setting.folder)), resources)
+    # The harness cannot see the page cache that other processes are about to need.
+    before = partial(touch_free_memory, workloads.size_of("bert", setting.scale) * 5 // 4)
+    return lasting(Trial(partial(perform, "save"), before, partial(empty_folder, setting.folder)), resources)
 
 
 def resharded_load(savers: int, axis: int, library: str, setting: Setting) -> Trial:
