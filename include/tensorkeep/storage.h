@@ -33,6 +33,7 @@ class ReadableFile {
   virtual std::size_t read(std::uint64_t offset, std::span<char> out) const = 0;
 
   /// The whole file as read-only memory that outlives this object, or null where storage cannot map files.
+  /// It should copy nothing: a large read from a file system may call it many times, to ask for read-ahead.
   virtual std::shared_ptr<const char> map() const { return nullptr; }
 };
 

@@ -23,8 +23,11 @@ class Sharded:
 
     def __init__(self, local: Any, *, shape: Iterable[int], offset: Iterable[int]) -> None:
         self.local = local
-        self.shape = tuple(map(operator.index, shape))
-        self.offset = tuple(map(operator.index, offset))
+        try:
+            self.shape = tuple(map(operator.index, shape))
+            self.offset = tuple(map(operator.index, offset))
+        except TypeError:
+            raise TypeError(f"shape and offset need an integer for each axis, not {shape!r} and {offset!r}") from None
 
     def __repr__(self) -> str:
         return f"Sharded({self.local!r}, shape={self.shape}, offset={self.offset})"

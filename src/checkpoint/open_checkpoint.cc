@@ -260,9 +260,10 @@ void OpenCheckpoint::rethrow_explained(const Error& error) const {
     // Storage that cannot answer is one more symptom of the error at hand.
   }
   if (replaced) {
-    throw NotFoundError(
-        fmt::format("{}: the checkpoint was replaced or removed after it was opened; open it again ({})",
-                    location_.path, error.what()));
+    // The new checkpoint's bytes fail the old one's checksums, which is no sign of damage.
+    const bool is_telling = dynamic_cast<const CorruptError*>(&error) == nullptr;
+    throw NotFoundError(fmt::format("{}: the checkpoint was replaced or removed after it was opened; open it again{}",
+                                    location_.path, is_telling ? fmt::format(" ({})", error.what()) : ""));
   }
   throw;
 }

@@ -51,6 +51,7 @@ std::shared_ptr<Storage> file_url_storage() {
 
 IoOptions anchored(IoOptions io, std::string_view path) {
   if (!io.storage && !is_absolute(path)) {
+    refuse_collapsed_url(path);
     const auto from_anchor = [anchor = local_storage()->canonical(".")](const std::string& name) {
       return is_absolute(name) ? name : name.empty() ? anchor : join_path(anchor, name);
     };

@@ -9,6 +9,10 @@ namespace tensorkeep {
 /// Whether `path` starts with `scheme://`.
 bool is_url(std::string_view path);
 
+/// For a path that is no URL: throws InvalidArgumentError if it is like `s3:/bucket`, which is what libraries for local
+/// paths make of one.
+void refuse_collapsed_url(std::string_view path);
+
 /// Whether `path` is a URL or starts with '/'.
 bool is_absolute(std::string_view path);
 

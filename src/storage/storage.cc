@@ -48,6 +48,7 @@ std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io)
     return io.storage;
   }
   if (!is_url(path)) {
+    refuse_collapsed_url(path);
     return local_storage();
   }
   if (path.starts_with(kFileUrlStart)) {

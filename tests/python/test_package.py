@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -116,6 +117,36 @@ def test_reading_into_the_callers_memory(tmp_path):
     for unfit in (np.broadcast_to(0.0, (4, 3)), np.zeros((4, 3), ">f8"), table.tolist()):
         with pytest.raises(tk.InvalidArgumentError, match="tensor 'x'"):
             reader.read("x", out=unfit)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda path: tk.save(path, {"w": 1}),
+        tk.load,
+        tk.train.latest_checkpoint,
+        lambda path: tk.train.Checkpoint(w=np.ones(2)).save(path),
+        lambda path: tk.train.Saver({"w": np.ones(2)}).save(path),
+        lambda path: tk.train.CheckpointManager(tk.train.Checkpoint(), path, max_to_keep=1).restore_or_initialize(),
+    ],
+)
+def test_a_url_that_went_through_pathlib_is_not_taken_for_a_local_folder(tmp_path, monkeypatch, use):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tk.InvalidArgumentError, match="lost a slash") as refusal:
+        use(Path("s3://user:secret@bucket/run"))
+    assert "secret" not in str(refusal.value)
+    assert not os.listdir()
+
+
+def test_a_local_folder_may_be_named_like_a_scheme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tk.save("./s3:/m", {"w": 1})
+    assert tk.load(tmp_path / "s3:" / "m")["w"] == 1
+
+
+def test_an_offset_that_is_no_sequence_is_named():
+    with pytest.raises(TypeError, match="offset need an integer for each axis"):
+        tk.Sharded(np.ones((2, 2)), shape=(4, 2), offset=2)
 
 
 def evict(path):
