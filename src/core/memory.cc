@@ -10,7 +10,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::size_t kHugePageBytes = std::size_t{2} << 20U;
 constexpr std::size_t kVectorBytes = 64;
 
 /// In a shared block, a tensor this large has pages to itself: they can be given back, and filled by direct I/O.

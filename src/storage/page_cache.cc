@@ -16,7 +16,6 @@ long blocks_read_from_disk() {
 }
 
 void read_ahead(const ReadableFile& file, std::uint64_t offset, std::uint64_t size) {
-  constexpr std::uint64_t kLargePageBytes = std::uint64_t{2} << 20U;
   const std::shared_ptr<const char> mapping = file.map();
   if (!mapping) {
     return;
@@ -26,7 +25,7 @@ void read_ahead(const ReadableFile& file, std::uint64_t offset, std::uint64_t si
   char* bytes = const_cast<char*>(mapping.get());
   madvise(bytes, file.status().size, MADV_HUGEPAGE);
   const std::uint64_t end = std::min(offset + size, file.status().size);
-  for (std::uint64_t page = offset - offset % kLargePageBytes; page < end; page += kLargePageBytes) {
+  for (std::uint64_t page = offset - offset % kHugePageBytes; page < end; page += kHugePageBytes) {
     madvise(bytes + page, kPageBytes, MADV_POPULATE_READ);
   }
 }
