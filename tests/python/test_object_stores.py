@@ -470,6 +470,17 @@ def test_a_link_signed_by_s3_is_read_from_and_a_bad_signature_is_named(s3, folde
         tk.load(link.replace("Signature=", "Signature=0"))
 
 
+def test_a_checkpoint_that_was_replaced_under_its_reader_is_not_called_damaged(tmp_path):
+    url = f"memory://{tmp_path.name}/model"
+    with tk.open(tk.save(url, weights(1, 1))) as checkpoint:
+        # The second overwrite brings the data file's first name back.
+        tk.save(url, weights(2, 1))
+        tk.save(url, weights(3, 1))
+        with pytest.raises(tk.NotFoundError, match="replaced") as refusal:
+            checkpoint["w"]
+    assert "checksum" not in str(refusal.value)
+
+
 def test_a_file_replaced_on_a_web_server_is_not_mixed_in(tmp_path):
     tk.save(tmp_path / "model.safetensors", weights(1, 1))
     with web_server(RangeHandler, tmp_path) as site, tk.open(f"{site}/model.safetensors") as checkpoint:
