@@ -3,7 +3,7 @@
 //   bench_group_plan RANKS TENSORS REPLICAS
 //
 // Every rank holds a piece of every tensor. Each tensor is split by rows, and each piece is held by REPLICAS ranks.
-#include "checkpoint/group_plan.h"
+#include "group/group_plan.h"
 
 #include <fmt/core.h>
 

@@ -5,8 +5,8 @@
 #include "cli/json.h"
 #include "cli/output.h"
 #include "cli/subcommands.h"
-#include "core/box.h"
 #include "core/text.h"
+#include "tensor/box.h"
 
 namespace tensorkeep::cli {
 namespace {

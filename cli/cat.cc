@@ -6,20 +6,20 @@
 
 #include "cli/output.h"
 #include "cli/subcommands.h"
-#include "core/cast.h"
-#include "core/dtypes.h"
+#include "codec/npy.h"
 #include "core/errors.h"
 #include "core/parallel.h"
 #include "core/text.h"
-#include "format/npy.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "storage/pending_file.h"
+#include "tensor/cast.h"
+#include "tensor/dtypes.h"
 #include "tensorkeep/reader.h"
-#include "tools/destination.h"
-#include "tools/numpy_index.h"
-#include "tools/tensor_aliases.h"
-#include "tools/tool_input.h"
+#include "tools/common/destination.h"
+#include "tools/common/tensor_aliases.h"
+#include "tools/common/tool_input.h"
+#include "tools/inspect/numpy_index.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "cli/output.h"
 #include "cli/subcommands.h"
 #include "core/text.h"
-#include "tools/destination.h"
-#include "tools/rules.h"
+#include "tools/common/destination.h"
+#include "tools/convert/rules.h"
 
 namespace tensorkeep::cli {
 namespace {

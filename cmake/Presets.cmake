@@ -1,4 +1,4 @@
-# Builds the rules files in presets/ into the library, as the entries of an array that src/tools/presets.cc includes.
+# Builds the rules files in presets/ into the library, as the entries of an array that tools/convert/presets.cc includes.
 
 file(GLOB preset_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/presets/*.rules)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${preset_files})

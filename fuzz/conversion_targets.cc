@@ -2,16 +2,16 @@
 
 #include <fmt/core.h>
 
+#include "codec/wire.h"
 #include "core/crc32c.h"
 #include "exercise.h"
-#include "format/safetensors.h"
-#include "format/wire.h"
+#include "formats/safetensors/safetensors.h"
 #include "reliability/simulated_disk.h"
 #include "storage/files.h"
 #include "targets.h"
 #include "tensorkeep/convert.h"
 #include "tensorkeep/writer.h"
-#include "tools/rules.h"
+#include "tools/convert/rules.h"
 
 namespace tensorkeep::fuzz {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <stdexcept>
 
-#include "core/box.h"
-#include "core/copy.h"
 #include "reliability/simulated_disk.h"
+#include "tensor/box.h"
+#include "tensor/copy.h"
 #include "tensorkeep/reader.h"
 
 namespace tensorkeep::fuzz {

@@ -1,14 +1,14 @@
 // The names of files, and whole folders: what finds a checkpoint in one, says what a stray file is, and resumes a run.
 
-#include "checkpoint/file_names.h"
-#include "checkpoint/safetensors_names.h"
 #include "exercise.h"
+#include "formats/file_names.h"
+#include "formats/safetensors/safetensors_names.h"
 #include "reliability/simulated_disk.h"
+#include "saver/saveables.h"
+#include "series/retention.h"
 #include "storage/pending_file.h"
 #include "targets.h"
 #include "tensorkeep/checkpoint_manager.h"
-#include "train/retention.h"
-#include "train/saveables.h"
 
 namespace tensorkeep::fuzz {
 namespace {

@@ -3,18 +3,18 @@
 
 #include <algorithm>
 
-#include "checkpoint/file_names.h"
-#include "checkpoint/file_table.h"
-#include "core/box.h"
+#include "codec/wire.h"
 #include "core/crc32c.h"
 #include "core/limits.h"
 #include "core/memory.h"
+#include "engine/read/file_table.h"
 #include "exercise.h"
-#include "format/bundle_fields.h"
-#include "format/bundle_strings.h"
-#include "format/tensor_slices.h"
-#include "format/wire.h"
+#include "formats/file_names.h"
+#include "formats/v1/tensor_slices.h"
+#include "formats/v2/bundle_fields.h"
+#include "formats/v2/bundle_strings.h"
 #include "targets.h"
+#include "tensor/box.h"
 
 namespace tensorkeep::fuzz {
 namespace {

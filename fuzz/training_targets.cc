@@ -1,14 +1,14 @@
 // What a training run stores beside its tensors, and the ways in which people name a part of one.
 
-#include "checkpoint/file_names.h"
+#include "codec/meta_graph.h"
+#include "codec/object_graph.h"
+#include "codec/state_file.h"
 #include "exercise.h"
-#include "format/meta_graph.h"
-#include "format/object_graph.h"
-#include "format/state_file.h"
+#include "formats/file_names.h"
 #include "reliability/simulated_disk.h"
+#include "saver/vocabulary.h"
 #include "targets.h"
-#include "tools/numpy_index.h"
-#include "train/vocabulary.h"
+#include "tools/inspect/numpy_index.h"
 
 namespace tensorkeep::fuzz {
 namespace {

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["tensorkeep", "core", "storage", "format", "checkpoint", "train", "tools", "mpi", "cli"]
+LAYERS = ["tensorkeep", "core", "tensor", "storage", "codec", "engine", "formats", "folder", "group", "checkpoint"]
+LAYERS += ["series", "saver", "objects", "tools", "mpi", "cli"]
 FOLDERS = {"tensorkeep": "include/tensorkeep", "cli": "cli"}
 
 # Formats turn bytes into structs: they open no path and start no thread.
-BARRED = {"format": ("storage/", "core/parallel.h")}
+BARRED = {"codec": ("storage/", "core/parallel.h")}
 
 
 def faults(layer: str) -> Iterator[str]:

@@ -1,4 +1,5 @@
-tensorkeep_sources(sources core storage format checkpoint train tools)
+tensorkeep_sources(sources platform core tensor storage codec engine formats folder group checkpoint series saver
+                   objects tools)
 add_library(tensorkeep STATIC ${sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
 include(${PROJECT_SOURCE_DIR}/cmake/Presets.cmake)

@@ -9,7 +9,7 @@ target_link_libraries(test_support PUBLIC tensorkeep_internal GTest::gmock GTest
 
 # One program for each folder.
 add_custom_target(unit_tests)
-foreach(suite core storage format checkpoint saver objects inspect convert distributed)
+foreach(suite platform core tensor storage codec engine formats folder group checkpoint series saver objects tools)
   tensorkeep_sources(sources ${suite})
   if(sources)
     add_executable(${suite}_test ${sources})

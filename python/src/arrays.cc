@@ -7,11 +7,11 @@
 #include <map>
 
 #include "conversions.h"
-#include "core/box.h"
-#include "core/dtypes.h"
 #include "core/memory.h"
 #include "core/text.h"
 #include "dlpack.h"
+#include "tensor/box.h"
+#include "tensor/dtypes.h"
 
 namespace tensorkeep::python {
 namespace {

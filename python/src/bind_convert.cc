@@ -5,7 +5,7 @@
 #include "bindings.h"
 #include "conversions.h"
 #include "tensorkeep/convert.h"
-#include "tools/destination.h"
+#include "tools/common/destination.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -4,8 +4,8 @@
 #include "bindings.h"
 #include "callbacks.h"
 #include "conversions.h"
+#include "objects/manager_core.h"
 #include "python_objects.h"
-#include "train/manager_core.h"
 #include "train_conversions.h"
 
 namespace tensorkeep::python {

@@ -4,9 +4,9 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "conversions.h"
-#include "core/box.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "tensor/box.h"
 #include "tensorkeep/reader.h"
 
 namespace tensorkeep::python {

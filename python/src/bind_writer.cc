@@ -8,7 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "tensorkeep/writer.h"
-#include "tools/destination.h"
+#include "tools/common/destination.h"
 
 namespace tensorkeep::python {
 namespace {

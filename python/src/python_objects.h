@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "arrays.h"
-#include "train/live_objects.h"
+#include "objects/live_objects.h"
 
 namespace tensorkeep::python {
 

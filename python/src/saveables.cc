@@ -1,10 +1,10 @@
 #include "saveables.h"
 
 #include "conversions.h"
-#include "core/copy.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "train/saveables.h"
+#include "saver/saveables.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep::python {
 namespace {

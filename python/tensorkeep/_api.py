@@ -1,8 +1,8 @@
 """Every public name of the package."""
 
 import tensorkeep.train as train
-from tensorkeep._convert import Conversion, ConvertedTensor, convert
-from tensorkeep._distributed import Sharded
+from tensorkeep._tools._convert import Conversion, ConvertedTensor, convert
+from tensorkeep._arrays._distributed import Sharded
 from tensorkeep._errors import (
     CheckpointWarning,
     CorruptError,
@@ -13,10 +13,10 @@ from tensorkeep._errors import (
     NotFoundError,
     UnsupportedError,
 )
-from tensorkeep._inspection import average, diff, list_tensors, salvage, tidy, verify
+from tensorkeep._tools._inspection import average, diff, list_tensors, salvage, tidy, verify
 from tensorkeep._io import load, load_into, open, save
 from tensorkeep._reader import Reader, TensorInfo
-from tensorkeep._reports import (
+from tensorkeep._tools._reports import (
     Average,
     Diff,
     ListedTensor,
@@ -29,7 +29,7 @@ from tensorkeep._reports import (
     Total,
     Verification,
 )
-from tensorkeep._stand_in import stand_in_for_tensorflow
+from tensorkeep._tensorflow_shim import stand_in_for_tensorflow
 
 __all__ = [
     "Average",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tensorkeep import _native
-from tensorkeep._distributed import as_collective, local_part
+from tensorkeep._arrays._distributed import as_collective, local_part
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._reader import Reader
 from tensorkeep._types import Array, StrPath

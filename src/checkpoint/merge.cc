@@ -5,16 +5,16 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/commit.h"
-#include "checkpoint/file_names.h"
-#include "checkpoint/file_table.h"
-#include "checkpoint/folder_state.h"
-#include "checkpoint/write_plan.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/parallel.h"
 #include "core/text.h"
-#include "format/bundle.h"
+#include "engine/read/file_table.h"
+#include "engine/write/write_plan.h"
+#include "folder/commit.h"
+#include "folder/folder_state.h"
+#include "formats/file_names.h"
+#include "formats/v2/bundle.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/restore_ops.h"

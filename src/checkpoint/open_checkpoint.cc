@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "checkpoint/piece_mapper.h"
-#include "core/copy.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "engine/read/piece_mapper.h"
 #include "storage/files.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/locate.h"
-#include "checkpoint/slice_map.h"
-#include "checkpoint/source.h"
 #include "core/once_map.h"
+#include "engine/read/slice_map.h"
+#include "engine/read/source.h"
+#include "folder/locate.h"
 
 namespace tensorkeep {
 

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "checkpoint/open_checkpoint.h"
-#include "core/copy.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "storage/files.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep {
 namespace {

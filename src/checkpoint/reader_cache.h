@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "checkpoint/locate.h"
+#include "folder/locate.h"
 #include "tensorkeep/restore_ops.h"
 
 namespace tensorkeep::train {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "checkpoint/write_plan.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "engine/write/write_plan.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <new>
 
-#include "core/box.h"
+#include "tensor/box.h"
 
 namespace tensorkeep {
 namespace {

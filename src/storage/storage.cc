@@ -4,8 +4,8 @@
 
 #include <mutex>
 
+#include "storage/aliased_storage.h"
 #include "storage/files.h"
-#include "storage/mapped_storage.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
 

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "checkpoint/open_checkpoint.h"
-#include "core/copy.h"
-#include "format/bundle.h"
+#include "formats/v2/bundle.h"
 #include "support/fixtures.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep::test {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <thread>
 
-#include "core/copy.h"
 #include "support/fixtures.h"
 #include "support/generators.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep::test {
 namespace {

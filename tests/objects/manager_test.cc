@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "checkpoint/file_names.h"
+#include "formats/file_names.h"
 #include "support/fixtures.h"
 #include "tensorkeep/checkpoint_manager.h"
 #include "tensorkeep/state_file.h"

@@ -1,4 +1,4 @@
-#include "format/object_graph.h"
+#include "codec/object_graph.h"
 
 #include <gtest/gtest.h>
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import tensorkeep as tk
 from tensorkeep import _groups
-from tensorkeep._distributed import as_collective
+from tensorkeep._arrays._distributed import as_collective
 
 
 def model(seed):

@@ -21,6 +21,6 @@ add_test(NAME reliability COMMAND reliability_test --gtest_brief=1)
 set_tests_properties(reliability PROPERTIES LABELS unit)
 add_dependencies(unit_tests reliability_test)
 
-# For tests/python/test_reliability.py, which has TensorFlow read what it writes.
+# For tests/python/reliability/test_reliability.py, which has TensorFlow read what it writes.
 add_executable(write_crash_states write_crash_states.cc)
 target_link_libraries(write_crash_states PRIVATE crash_scenarios)

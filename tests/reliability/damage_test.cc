@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "core/box.h"
-#include "core/copy.h"
-#include "format/checksums.h"
+#include "codec/checksums.h"
 #include "reliability/counts.h"
 #include "reliability/simulated_disk.h"
 #include "support/fixtures.h"
+#include "tensor/box.h"
+#include "tensor/copy.h"
 
 namespace tensorkeep::test {
 namespace {

@@ -6,13 +6,13 @@
 #include <filesystem>
 #include <fstream>
 
-#include "checkpoint/file_names.h"
+#include "codec/object_graph.h"
+#include "codec/wire.h"
 #include "core/crc32c.h"
-#include "format/bundle.h"
-#include "format/bundle_fields.h"
-#include "format/object_graph.h"
-#include "format/tensor_slices_encoding.h"
-#include "format/wire.h"
+#include "formats/file_names.h"
+#include "formats/v1/tensor_slices_encoding.h"
+#include "formats/v2/bundle.h"
+#include "formats/v2/bundle_fields.h"
 #include "reliability/counts.h"
 #include "reliability/simulated_disk.h"
 #include "support/fixtures.h"

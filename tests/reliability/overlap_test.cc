@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <thread>
 
-#include "checkpoint/file_table.h"
+#include "engine/read/file_table.h"
 #include "reliability/counts.h"
 #include "reliability/power_cuts.h"
 #include "storage/paths.h"

@@ -8,13 +8,13 @@
 #include <set>
 #include <stdexcept>
 
-#include "checkpoint/checkpoint_files.h"
-#include "checkpoint/file_names.h"
 #include "checkpoint/open_checkpoint.h"
-#include "format/object_graph.h"
+#include "codec/object_graph.h"
+#include "folder/checkpoint_files.h"
+#include "formats/file_names.h"
+#include "series/keep_notes.h"
 #include "storage/paths.h"
 #include "tensorkeep/state_file.h"
-#include "train/keep_notes.h"
 
 namespace tensorkeep::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "checkpoint/checkpoint_files.h"
+#include "folder/checkpoint_files.h"
 #include "reliability/training_run.h"
 #include "storage/files.h"
 #include "storage/paths.h"

@@ -1,4 +1,4 @@
-#include "checkpoint/file_names.h"
+#include "formats/file_names.h"
 #include "reliability/scenarios.h"
 #include "storage/paths.h"
 

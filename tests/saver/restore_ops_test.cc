@@ -5,8 +5,8 @@
 #include <set>
 #include <thread>
 
-#include "checkpoint/v1_writer.h"
-#include "saver/watched_storage.h"
+#include "formats/v1/v1_writer.h"
+#include "support/watched_storage.h"
 #include "tensorkeep/state_file.h"
 
 namespace tensorkeep::test {

@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "saver/watched_storage.h"
+#include "series/retention.h"
+#include "support/watched_storage.h"
 #include "tensorkeep/state_file.h"
 #include "tensorkeep/warm_start.h"
-#include "train/retention.h"
 
 namespace tensorkeep::test {
 namespace {

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <random>
 
-#include "core/box.h"
 #include "core/crc32c.h"
 #include "core/text.h"
 #include "storage/files.h"
+#include "tensor/box.h"
 
 namespace tensorkeep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <rapidcheck.h>
 
-#include "core/dtypes.h"
+#include "tensor/dtypes.h"
 
 namespace tensorkeep::test {
 

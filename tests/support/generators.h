@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/box.h"
+#include "tensor/box.h"
 
 /// Random choices within a RapidCheck property, which shrinks them when it fails.
 namespace tensorkeep::test {

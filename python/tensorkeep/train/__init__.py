@@ -2,7 +2,7 @@
 
 from tensorkeep.train._builders import BaseSaverBuilder, BulkSaverBuilder, SaverOps
 from tensorkeep.train._checkpoint import Checkpoint
-from tensorkeep.train._drop_in import (
+from tensorkeep.train._tf_reader import (
     CheckpointReader,
     NewCheckpointReader,
     list_variables,

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._distributed import as_collective
+from tensorkeep._arrays._distributed import as_collective
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
 from tensorkeep.train._module import Module, notes_on
 from tensorkeep.train._restore import Restore, RestoreStatus
-from tensorkeep.train._values import LIST
+from tensorkeep._arrays._values import LIST
 from tensorkeep.train._variable import Variable
 from tensorkeep.train._walker import Walker
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorkeep._distributed import local_part
+from tensorkeep._arrays._distributed import local_part
 from tensorkeep._errors import CorruptError, MismatchError
 from tensorkeep._types import Array
-from tensorkeep.train._layout import Layout, Path, StoredTensor, take_apart, torch_dtype
-from tensorkeep.train._values import (
+from tensorkeep.train._state_json import Layout, Path, StoredTensor, take_apart, torch_dtype
+from tensorkeep._arrays._values import (
     ANY_SHAPE,
     ANYTHING,
     LIST,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkeep._distributed import Sharded
+from tensorkeep._arrays._distributed import Sharded
 from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep._types import Array
 from tensorkeep.train._containers import CONTAINERS, ListRecord, Watched, containers_in, items_of, unwatched
@@ -28,7 +28,7 @@ from tensorkeep.train._module import (
 )
 from tensorkeep.train._saveables import SaveableObject
 from tensorkeep.train._state_dicts import State, StateTensor, accessors_of
-from tensorkeep.train._values import (
+from tensorkeep._arrays._values import (
     ANY_SHAPE,
     EXACT,
     LIST,

@@ -1,0 +1,1 @@
+"""How the arrays of each framework are read and filled."""

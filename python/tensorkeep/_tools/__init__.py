@@ -1,0 +1,1 @@
+"""The command's tools as functions."""

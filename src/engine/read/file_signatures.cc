@@ -1,0 +1,200 @@
+#include "engine/read/file_signatures.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string_view>
+#include <utility>
+
+#include "formats/file_names.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "tensorkeep/error.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::uint64_t kSniffedBytes = 4096;
+
+constexpr std::string_view kUnpackFirst = "unpack it and open what is inside";
+constexpr std::string_view kLoadWithPyTorch = "load it with torch.load, and pass the state dict to tensorkeep.save";
+constexpr std::string_view kLoadWithKeras = "load it with Keras, and save it with tf.train.Checkpoint";
+constexpr std::string_view kFindTheOriginal = "look for the checkpoint or SavedModel that it was made from";
+
+/// The bytes of a string literal, NULs included.
+template <std::size_t Size>
+constexpr std::string_view magic_bytes(const char (&literal)[Size]) {
+  return {literal, Size - 1};
+}
+
+struct FileSignature {
+  std::size_t offset;
+  std::string_view bytes;
+  std::string_view what;
+  std::string_view next_step;
+};
+
+constexpr auto kFileSignatures = std::to_array<FileSignature>({
+    {0, "/annex/objects/", "a git-annex pointer, not the file itself", "run `git annex get` on it"},
+    {0, "\x89HDF\r\n\x1a\n", "an HDF5 file, as Keras writes for .h5", kLoadWithKeras},
+    {0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", "a PyTorch file", kLoadWithPyTorch},
+    {0, "\x93NUMPY", "a NumPy array", "read it with numpy.load"},
+    {0, "GGUF", "a GGUF model", kFindTheOriginal},
+    {4, "TFL3", "a TensorFlow Lite model", kFindTheOriginal},
+    {0, "\x1f\x8b\x08", "a gzip file", kUnpackFirst},
+    {4, "1AY&SY", "a bzip2 file", kUnpackFirst},
+    {0, magic_bytes("\xfd\x37zXZ\0"), "an xz file", kUnpackFirst},
+    {0, "\x28\xb5\x2f\xfd", "a Zstandard file", kUnpackFirst},
+    {0, "7z\xbc\xaf\x27\x1c", "a 7-Zip archive", kUnpackFirst},
+    {0, "Rar!\x1a\x07", "a RAR archive", kUnpackFirst},
+    {257, "ustar", "a tar archive", kUnpackFirst},
+    {0, magic_bytes("\0\x05\x16\x07\0\x02\0\0"), "the attributes that macOS keeps beside a copied file",
+     "open the file whose name lacks the leading '._'"},
+});
+
+bool mentions(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+std::string read_head(const ReadableFile& file) {
+  return read_range(file, 0, std::min(file.status().size, kSniffedBytes));
+}
+
+bool is_plain_text(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](unsigned char c) { return c >= ' ' || std::isspace(c) != 0; });
+}
+
+std::optional<ForeignFile> identify_zip(std::string_view head) {
+  if (!head.starts_with("PK\x03\x04")) {
+    return std::nullopt;
+  }
+  if (mentions(head, "data.pkl")) {
+    return ForeignFile{"a PyTorch file", std::string(kLoadWithPyTorch)};
+  }
+  if (mentions(head, "keras_version")) {
+    return ForeignFile{"a Keras model (a .keras zip archive)", std::string(kLoadWithKeras)};
+  }
+  if (mentions(head, ".npy")) {
+    return ForeignFile{"a NumPy .npz archive", "read it with numpy.load"};
+  }
+  return ForeignFile{"a zip archive", std::string(kUnpackFirst)};
+}
+
+std::optional<ForeignFile> identify_text(std::string_view head) {
+  if (!is_plain_text(head)) {
+    return std::nullopt;
+  }
+  std::string text(head);
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  if (mentions(text, "version https://git-lfs") || mentions(text, "\noid sha256:")) {
+    return ForeignFile{"a Git LFS pointer, not the file itself", "run `git lfs pull` in its repository"};
+  }
+  if (mentions(text, "<!doctype html") || mentions(text, "<html") || mentions(text, "<head") ||
+      mentions(text, "<body")) {
+    return ForeignFile{"an HTML page, which a server sent in place of the file",
+                       "download it again from the direct (raw) link, logged in if need be"};
+  }
+  if (mentions(text, "<error>") || text.starts_with("{\"error\"") || text.starts_with("404") ||
+      text.starts_with("not found") || text.starts_with("entry not found")) {
+    return ForeignFile{"a server's error message", "check the link and your access, and download it again"};
+  }
+  return std::nullopt;
+}
+
+/// In binary data, several line feeds that all follow a carriage return are no accident.
+std::optional<ForeignFile> identify_text_transfer(std::string_view head) {
+  std::size_t line_ends = 0;
+  for (std::size_t at = head.find("\r\n"); at != std::string_view::npos; at = head.find("\r\n", at + 1)) {
+    ++line_ends;
+  }
+  if (line_ends < 2 || std::cmp_not_equal(line_ends, std::ranges::count(head, '\n')) || is_plain_text(head)) {
+    return std::nullopt;
+  }
+  return ForeignFile{"a binary file whose line ends were converted to CRLF, as if it were text",
+                     "copy it again in binary mode; in Git, mark it `binary` in .gitattributes"};
+}
+
+/// Kinds that have no magic number, so that the name has to agree.
+std::optional<ForeignFile> identify_by_name(std::string_view name, std::string_view head) {
+  if (head.starts_with('\x80') && (name.ends_with(".pkl") || name.ends_with(".pickle"))) {
+    return ForeignFile{"a Python pickle", "load it with the library that wrote it"};
+  }
+  if (head.starts_with('\x08') && name.ends_with(".onnx")) {
+    return ForeignFile{"an ONNX model", std::string(kFindTheOriginal)};
+  }
+  if (head.starts_with('\x0a') && name.ends_with(".pb")) {
+    return ForeignFile{"a graph, whose weights are constants if it has any", std::string(kFindTheOriginal)};
+  }
+  return std::nullopt;
+}
+
+/// The first byte of the value under the empty key with which a table begins: it tells V1 (field 1, a message) from a
+/// V2 index (field 1, a number). 0 if `head` does not begin that way.
+char first_table_tag(std::string_view head) {
+  if (!head.starts_with(magic_bytes("\0\0"))) {
+    return 0;
+  }
+  const auto* size_end = std::find_if(head.begin() + 2, head.end(), [](unsigned char c) { return c < 0x80; });
+  return head.end() - size_end >= 2 && *size_end != 0 ? size_end[1] : '\0';
+}
+
+std::optional<ForeignFile> identify_head(const std::string& path, std::string_view head) {
+  if (head.empty()) {
+    return ForeignFile{"empty", "the disk may have been full, or the copy never began; copy it again", true};
+  }
+  for (const FileSignature& signature : kFileSignatures) {
+    if (head.size() > signature.offset && head.substr(signature.offset).starts_with(signature.bytes)) {
+      return ForeignFile{std::string(signature.what), std::string(signature.next_step)};
+    }
+  }
+  for (const std::optional<ForeignFile>& found :
+       {identify_zip(head), identify_text(head), identify_by_name(path, head), identify_text_transfer(head)}) {
+    if (found) {
+      return found;
+    }
+  }
+  // The rest could be the first numbers of a sound data file.
+  if (parse_data_path(path)) {
+    return std::nullopt;
+  }
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return ForeignFile{"zeros where its header should be, as after an unfinished download or a power loss",
+                       "download it again", true};
+  }
+  if (first_table_tag(head) == '\x08' && !path.ends_with(kIndexSuffix)) {
+    return ForeignFile{"the index of a V2 checkpoint under another name",
+                       "call it P.index, where P.data-00000-of-00001 is its data file"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::string& path) {
+  try {
+    return identify_head(base_name(path), read_head(*storage.open(path)));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::string diagnose_file(Storage& storage, const std::string& path) {
+  const std::optional<ForeignFile> found = identify_foreign_file(storage, path);
+  return found ? fmt::format("it is {}; {}", found->what, found->next_step)
+               : std::string(parse_data_path(path) ? kVerifyHint : "");
+}
+
+FileContents sniff_file(Storage& storage, const std::string& path) {
+  const std::string head = read_head(*storage.open(path));
+  if (first_table_tag(head) == '\x0a') {
+    return FileContents::kV1Table;
+  }
+  // The high half of the header's length, and the brace that opens it.
+  if (head.size() > 8 && std::string_view(head).substr(4).starts_with(magic_bytes("\0\0\0\0{"))) {
+    return FileContents::kSafetensors;
+  }
+  return is_plain_text(head) && mentions(head, "model_checkpoint_path") ? FileContents::kStateFile
+                                                                        : FileContents::kOther;
+}
+
+}  // namespace tensorkeep

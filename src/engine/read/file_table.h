@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "codec/table.h"
+#include "tensorkeep/error.h"
+#include "tensorkeep/storage.h"
+
+namespace tensorkeep {
+
+/// The data files of one open checkpoint, by shard number. It keeps only a few of them open, so that thousands of
+/// shards fit a process's limit. Any number of threads may use it.
+class FileTable {
+ public:
+  static constexpr std::size_t kMostOpen = 64;
+
+  /// `path_of` names a shard.
+  FileTable(std::shared_ptr<Storage> storage, std::function<std::string(std::uint32_t)> path_of)
+      : storage_(std::move(storage)), path_of_(std::move(path_of)) {}
+
+  Storage& storage() const { return *storage_; }
+  std::string path(std::uint32_t file) const { return path_of_(file); }
+
+  /// Throws NotFoundError if the file is missing, or is no longer the one that an earlier call opened.
+  std::shared_ptr<const ReadableFile> open(std::uint32_t file) const;
+
+  /// How many different files have been opened so far.
+  std::size_t opened_count() const;
+
+  /// Whether any file opened so far has since been replaced or removed.
+  bool any_replaced() const;
+
+  /// Throws `error` again as rethrow_about_file does.
+  [[noreturn]] void rethrow_about(std::uint32_t file, std::string_view tensor, const Error& error) const;
+
+ private:
+  struct Seen {
+    std::string version;
+    std::shared_ptr<const ReadableFile> file;
+  };
+
+  std::shared_ptr<Storage> storage_;
+  std::function<std::string(std::uint32_t)> path_of_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::uint32_t, Seen> seen_;
+  /// Those held open, oldest first.
+  mutable std::deque<std::uint32_t> held_;
+};
+
+/// Throws `error` again, naming the file and, unless empty, the tensor. If the file is plainly of another kind, such as
+/// a web page, it says that too.
+[[noreturn]] void rethrow_about_file(Storage& storage, const std::string& path, std::string_view tensor,
+                                     const Error& error);
+
+/// Serves the decoders from `file`, which must outlive the result.
+format::RangeReader ranges_of(const ReadableFile& file);
+
+/// Serves them from a copy of the part of a file that starts at `offset`.
+format::RangeReader ranges_of(std::string bytes, std::uint64_t offset);
+
+}  // namespace tensorkeep

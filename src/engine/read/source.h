@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/parallel.h"
+#include "engine/read/catalogue.h"
+#include "engine/read/file_table.h"
+#include "engine/read/piece_read.h"
+#include "tensorkeep/reader.h"
+
+namespace tensorkeep {
+
+/// What one format contributes to a Reader: a catalogue, and a way to fetch pieces. The Reader does the rest.
+/// Any number of threads may use one.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual const format::Catalogue& catalogue() const = 0;
+
+  virtual const FileTable& files() const = 0;
+
+  /// Carries out `reads`, whose pieces are known to lie within their files, and checks what it reads.
+  /// Errors name the file and the tensor. `progress` counts the bytes of the parts wanted.
+  virtual void read(std::span<const PieceRead> reads, const ReadOptions& options, Progress& progress) const = 0;
+
+  /// Whether a piece of numbers has the very bytes in its file that it has in memory.
+  virtual bool stores_plain_numbers() const { return false; }
+
+  /// Whether the checkpoint's path no longer leads to what was opened.
+  virtual bool replaced() const = 0;
+};
+
+/// Opens a V2 checkpoint.
+std::unique_ptr<Source> open_bundle(const std::shared_ptr<Storage>& storage, const std::string& prefix);
+
+/// Opens V1 files as one checkpoint. Files that disagree about a tensor make that tensor unreadable.
+std::unique_ptr<Source> open_v1_files(const std::shared_ptr<Storage>& storage, std::vector<std::string> paths);
+
+/// Opens a safetensors file, or the JSON index of several.
+std::unique_ptr<Source> open_safetensors(const std::shared_ptr<Storage>& storage, const std::string& path);
+
+}  // namespace tensorkeep

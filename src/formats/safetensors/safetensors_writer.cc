@@ -1,0 +1,138 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "codec/json_walk.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "engine/write/export_plan.h"
+#include "engine/write/raw_writer.h"
+#include "formats/safetensors/safetensors.h"
+#include "formats/safetensors/safetensors_commit.h"
+#include "formats/safetensors/safetensors_names.h"
+#include "storage/paths.h"
+
+namespace tensorkeep {
+namespace {
+
+/// One file that is to be written.
+class SafetensorsFile {
+ public:
+  /// Throws UnsupportedError if the header would be too large.
+  explicit SafetensorsFile(std::vector<const WriteItem*> items) {
+    // The format has no padding, so only the widest elements first keeps every tensor aligned.
+    std::ranges::stable_sort(items, std::greater<>(),
+                             [](const WriteItem* item) { return element_size(item->dtype()); });
+    for (const WriteItem* item : items) {
+      writes_.push_back({item});
+    }
+    size_ = encode_header(std::vector<format::Checksums>(writes_.size())).bytes.size();
+    for (RawWrite& write : writes_) {
+      write.offset = std::exchange(size_, size_ + write.item->bytes());
+    }
+  }
+
+  std::uint64_t size() const { return size_; }
+
+  /// The header holds the checksums of the data. Where it has to be written first, the data is produced twice.
+  void write(WritableFile& file, bool in_order, int threads, Progress& progress) {
+    const format::EncodedSafetensorsHeader header =
+        encode_header(write_raw(in_order ? nullptr : &file, writes_, false, threads, progress));
+    file.write(0, header.bytes);
+    seal_ = header.seal;
+    if (in_order && encode_header(write_raw(&file, writes_, true, threads, progress)).bytes != header.bytes) {
+      throw InvalidArgumentError("the values changed while they were being saved");
+    }
+  }
+
+  format::SafetensorsIndex::Shard describe(std::string file) const {
+    format::SafetensorsIndex::Shard shard{std::move(file), {}, seal_};
+    for (const RawWrite& write : writes_) {
+      shard.tensors.push_back(write.item->name());
+    }
+    std::ranges::sort(shard.tensors);
+    return shard;
+  }
+
+ private:
+  format::EncodedSafetensorsHeader encode_header(std::vector<format::Checksums> checksums) const {
+    std::vector<format::SafetensorsRecord> records;
+    records.reserve(writes_.size());
+    for (std::size_t index = 0; index < writes_.size(); ++index) {
+      const WriteItem& item = *writes_[index].item;
+      records.push_back({item.name(), item.dtype(), &item.shape(), std::move(checksums[index])});
+    }
+    return format::encode_safetensors_header(records);
+  }
+
+  std::vector<RawWrite> writes_;
+  std::uint64_t size_ = 0;
+  std::uint32_t seal_ = 0;
+};
+
+/// An index lists only files that hold a tensor, so a sharded checkpoint gets no others.
+std::vector<SafetensorsFile> lay_out_safetensors(const WritePlan& plan, int shards, bool is_sharded) {
+  std::vector<std::vector<const WriteItem*>> by_shard(shards);
+  for (const WriteItem& item : plan.items) {
+    by_shard[item.shard()].push_back(&item);
+  }
+  std::vector<SafetensorsFile> files;
+  for (std::vector<const WriteItem*>& items : by_shard) {
+    if (!is_sharded || !items.empty()) {
+      with_context([&] { return plan.path; }, [&] { files.emplace_back(std::move(items)); });
+    }
+  }
+  return files;
+}
+
+std::string encode_index_of(const std::string& path, std::span<const SafetensorsFile> files, std::uint64_t data_bytes,
+                            int generation) {
+  const int count = static_cast<int>(files.size());
+  format::SafetensorsIndex index;
+  for (int shard = 0; shard < count; ++shard) {
+    index.shards.push_back(files[shard].describe(base_name(safetensors_shard_path(path, shard, count, generation))));
+  }
+  return with_context([&] { return path; }, [&] { return format::encode_safetensors_index(index, data_bytes); });
+}
+
+}  // namespace
+
+std::string write_safetensors(WritePlan plan) {
+  prepare_export(plan);
+  const int shards = assign_shards(plan, false);
+  const bool is_sharded = shards > 1 || is_safetensors_index_path(plan.path);
+  std::string path = safetensors_single_path(plan.path);
+  if (const std::string name = base_name(path);
+      is_sharded && (!format::is_utf8(name) || !format::may_name_safetensors_shard(name))) {
+    throw InvalidArgumentError(fmt::format("{}: a JSON index cannot list shards that are named after it", plan.path));
+  }
+  std::vector<SafetensorsFile> files = lay_out_safetensors(plan, shards, is_sharded);
+
+  Storage& storage = *plan.storage;
+  const bool durable = plan.options.durable;
+  const bool in_order = !storage.traits().is_file_system;
+  const int threads = thread_count(plan.options.io.threads);
+  std::uint64_t data_bytes = 0;
+  for (const WriteItem& item : plan.items) {
+    data_bytes += item.bytes();
+  }
+  Progress progress(plan.options.io, in_order ? 2 * data_bytes : data_bytes);
+
+  SafetensorsCommit commit(storage, path, is_sharded ? static_cast<int>(files.size()) : 0, durable);
+  if (!is_sharded) {
+    PendingFile pending(storage, path, files[0].size(), durable);
+    files[0].write(pending.file(), in_order, threads, progress);
+    commit.commit_single(pending);
+    return path;
+  }
+  for (std::size_t shard = 0; shard < files.size(); ++shard) {
+    const std::unique_ptr<WritableFile> file =
+        storage.create(commit.staged_path(static_cast<int>(shard)), files[shard].size(), durable);
+    files[shard].write(*file, in_order, threads, progress);
+    file->close();
+  }
+  commit.commit_shards([&](int generation) { return encode_index_of(path, files, data_bytes, generation); });
+  return safetensors_index_path(path);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,271 @@
+#include "group/group_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "codec/wire.h"
+#include "core/errors.h"
+#include "core/limits.h"
+#include "core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+using format::append_varint;
+using format::take_bytes;
+using format::take_varint;
+
+/// How an assignment starts. After kSome comes a bit for each item offered.
+enum class RankShare : char { kNone, kAll, kSome };
+
+/// Takes the length of a list, each of whose elements needs at least one of the remaining bytes.
+std::size_t take_list_length(std::string_view& bytes) {
+  const std::uint64_t length = take_varint(bytes);
+  if (length > bytes.size()) {
+    throw CorruptError("a message between ranks is cut short");
+  }
+  return length;
+}
+
+void take_offered_shape(std::string_view& bytes, Shape& shape) {
+  shape.resize(take_list_length(bytes));
+  for (std::int64_t& size : shape) {
+    size = static_cast<std::int64_t>(take_varint(bytes));
+  }
+}
+
+Slice take_offered_slice(std::string_view& bytes) {
+  Slice slice(take_list_length(bytes));
+  for (Extent& extent : slice) {
+    extent.start = static_cast<std::int64_t>(take_varint(bytes));
+    extent.length = static_cast<std::int64_t>(take_varint(bytes) - 1);
+  }
+  return slice;
+}
+
+/// Orders slices by the boxes that they mean, however they are spelled.
+std::strong_ordering compare_as_boxes(const Slice& a, const Slice& b, const Shape& shape) {
+  const auto extent = [&](const Slice& slice, std::size_t axis) {
+    return slice.empty() || slice[axis] == Extent{} ? Extent{0, shape[axis]} : slice[axis];
+  };
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (const std::strong_ordering order = extent(a, axis) <=> extent(b, axis); std::is_neq(order)) {
+      return order;
+    }
+  }
+  return std::strong_ordering::equal;
+}
+
+}  // namespace
+
+std::string encode_offer(std::span<const WriteItem> items) {
+  std::string offer;
+  append_varint(offer, items.size());
+  for (const WriteItem& item : items) {
+    append_varint(offer, item.name().size());
+    offer += item.name();
+    append_varint(offer, static_cast<std::uint64_t>(item.dtype()));
+    append_varint(offer, item.full_shape().size());
+    for (const std::int64_t size : item.full_shape()) {
+      append_varint(offer, size);
+    }
+    append_varint(offer, item.slice().size());
+    for (const Extent& extent : item.slice()) {
+      append_varint(offer, extent.start);
+      append_varint(offer, static_cast<std::uint64_t>(extent.length) + 1);  // kWholeAxis becomes 0.
+    }
+    append_varint(offer, item.bytes());
+  }
+  return offer;
+}
+
+std::string encode_receipt(std::span<const format::Piece> pieces) {
+  std::string receipt;
+  for (const format::Piece& piece : pieces) {
+    append_varint(receipt, piece.offset);
+    append_varint(receipt, piece.size);
+    append_varint(receipt, piece.checksums.whole.value_or(0));
+    append_varint(receipt, piece.checksums.chunks.size());
+    for (const std::uint32_t crc : piece.checksums.chunks) {
+      append_varint(receipt, crc);
+    }
+  }
+  return receipt;
+}
+
+Assignment decode_assignment(std::string_view assignments, int rank, std::size_t offered) {
+  for (int other = 0, shard = 0;; ++other) {
+    const auto share = static_cast<RankShare>(take_bytes(assignments, 1)[0]);
+    std::string_view bits = share == RankShare::kSome ? take_bytes(assignments, take_varint(assignments)) : "";
+    if (other < rank) {
+      shard += share == RankShare::kNone ? 0 : 1;
+      continue;
+    }
+    if (share == RankShare::kNone) {
+      return {};
+    }
+    Assignment assignment{.shard = shard};
+    bits = take_bytes(bits, share == RankShare::kSome ? (offered + 7) / 8 : 0);
+    for (std::size_t item = 0; item < offered; ++item) {
+      if (share == RankShare::kAll || (bits[item / 8] >> (item % 8) & 1) != 0) {
+        assignment.items.push_back(item);
+      }
+    }
+    return assignment;
+  }
+}
+
+GroupPlan::GroupPlan(std::vector<std::string> offers) : ranks_(offers.size()) {
+  read_offers(offers);
+  std::ranges::sort(tensors_, {}, &OfferedTensor::name);
+  std::vector<Replicas> replicated;
+  for (OfferedTensor& tensor : tensors_) {
+    const auto boxes =
+        with_context([&] { return "tensor " + quote(tensor.name); }, [&] { return distinct_boxes(tensor); });
+    for (const std::span<const Claim> claims : boxes) {
+      const std::size_t entry = entries_.size();
+      entries_.push_back({tensor.name, tensor.dtype, &tensor.shape, &claims[0].slice});
+      if (claims.size() == 1) {
+        assign(claims[0], entry);
+      } else {
+        replicated.push_back({claims, entry});
+      }
+    }
+  }
+  spread(std::move(replicated));
+  number_shards();
+}
+
+void GroupPlan::read_offers(std::vector<std::string>& offers) {
+  std::unordered_map<std::string_view, OfferedTensor*> by_name;
+  std::size_t total = 0;
+  Shape shape;
+  for (int rank = 0; rank < std::ssize(offers); ++rank) {
+    const std::string offer = std::move(offers[rank]);
+    std::string_view bytes = offer;
+    ranks_[rank].entries.assign(take_list_length(bytes), kNotWritten);
+    total += ranks_[rank].entries.size();
+    for (std::uint32_t position = 0; position < ranks_[rank].entries.size(); ++position) {
+      const std::string_view name = take_bytes(bytes, take_varint(bytes));
+      const auto dtype = static_cast<DType>(take_varint(bytes));
+      take_offered_shape(bytes, shape);
+      auto found = by_name.find(name);
+      if (found == by_name.end()) {
+        tensors_.push_back({std::string(name), dtype, shape, {}});
+        found = by_name.emplace(tensors_.back().name, &tensors_.back()).first;
+      }
+      OfferedTensor& tensor = *found->second;
+      if (dtype != tensor.dtype || shape != tensor.shape) {
+        throw InvalidArgumentError(fmt::format("tensor {}: it is {} {} on rank {}, but {} {} on rank {}", quote(name),
+                                               dtype_name(tensor.dtype), shape_text(tensor.shape),
+                                               tensor.claims[0].rank, dtype_name(dtype), shape_text(shape), rank));
+      }
+      Slice slice = take_offered_slice(bytes);
+      tensor.claims.push_back({std::move(slice), take_varint(bytes), rank, position});
+    }
+  }
+  entries_.reserve(total);
+}
+
+std::vector<std::span<const GroupPlan::Claim>> GroupPlan::distinct_boxes(OfferedTensor& tensor) {
+  const auto before = [&](const Claim& a, const Claim& b) {
+    return std::is_lt(compare_as_boxes(a.slice, b.slice, tensor.shape));
+  };
+  if (!std::ranges::is_sorted(tensor.claims, before)) {
+    std::ranges::stable_sort(tensor.claims, before);
+  }
+  std::vector<std::span<const Claim>> distinct;
+  std::vector<Box> boxes;
+  for (auto first = tensor.claims.begin(), last = first; first != tensor.claims.end(); first = last) {
+    last = std::find_if(first + 1, tensor.claims.end(), [&](const Claim& claim) { return before(*first, claim); });
+    // An empty slice stores nothing, but a tensor without elements must still be listed.
+    if (Box box = resolve(first->slice, tensor.shape); volume(box) > 0 || first->slice.empty()) {
+      distinct.emplace_back(first, last);
+      boxes.push_back(std::move(box));
+    }
+  }
+  if (boxes.size() > limits::kSlicesPerTensor) {
+    throw UnsupportedError(fmt::format("{} slices are past the limit of {}", boxes.size(), limits::kSlicesPerTensor));
+  }
+  if (const auto overlap = find_overlap(boxes)) {
+    const auto [a, b] = *overlap;
+    throw InvalidArgumentError(fmt::format("{} on rank {} overlaps {} on rank {}", slice_text(boxes[a]),
+                                           distinct[a][0].rank, slice_text(boxes[b]), distinct[b][0].rank));
+  }
+  if (const std::optional<Box> hole = find_hole(whole_box(tensor.shape), boxes)) {
+    throw InvalidArgumentError(
+        fmt::format("no rank holds {} of its shape {}", slice_text(*hole), shape_text(tensor.shape)));
+  }
+  return distinct;
+}
+
+void GroupPlan::assign(const Claim& claim, std::size_t entry) {
+  entries_[entry].slice = &claim.slice;
+  ranks_[claim.rank].entries[claim.position] = entry;
+  ranks_[claim.rank].load += claim.bytes;
+}
+
+void GroupPlan::spread(std::vector<Replicas> replicated) {
+  std::ranges::stable_sort(replicated, std::greater(), [](const Replicas& box) { return box.claims[0].bytes; });
+  for (const Replicas& box : replicated) {
+    const auto load = [&](const Claim& claim) { return ranks_[claim.rank].load; };
+    assign(*std::ranges::min_element(box.claims, {}, load), box.entry);
+  }
+}
+
+void GroupPlan::number_shards() {
+  for (RankWork& work : ranks_) {
+    if (std::ranges::any_of(work.entries, [](std::size_t entry) { return entry != kNotWritten; })) {
+      work.shard = shards_++;
+    }
+  }
+  if (shards_ == 0) {
+    ranks_[0].shard = shards_++;
+  }
+  if (shards_ > limits::kShards) {
+    throw UnsupportedError(fmt::format("{} shards are past the limit of {}", shards_, limits::kShards));
+  }
+}
+
+std::string GroupPlan::encode_assignments() const {
+  std::string assignments;
+  for (const RankWork& work : ranks_) {
+    if (!work.shard || std::ranges::count(work.entries, kNotWritten) == 0) {
+      assignments += static_cast<char>(work.shard ? RankShare::kAll : RankShare::kNone);
+      continue;
+    }
+    std::string bits((work.entries.size() + 7) / 8, '\0');
+    for (std::size_t item = 0; item < work.entries.size(); ++item) {
+      bits[item / 8] |= static_cast<char>((work.entries[item] != kNotWritten ? 1 : 0) << (item % 8));
+    }
+    assignments += static_cast<char>(RankShare::kSome);
+    append_varint(assignments, bits.size());
+    assignments += bits;
+  }
+  return assignments;
+}
+
+void GroupPlan::add_receipt(int rank, std::string_view receipt) {
+  for (const std::size_t entry : ranks_[rank].entries) {
+    if (entry == kNotWritten) {
+      continue;
+    }
+    format::Piece& piece = entries_[entry].piece;
+    piece.file = ranks_[rank].shard.value_or(0);
+    piece.offset = take_varint(receipt);
+    piece.size = take_varint(receipt);
+    piece.checksums.whole = take_varint(receipt);
+    piece.checksums.chunks.resize(take_list_length(receipt));
+    for (std::uint32_t& crc : piece.checksums.chunks) {
+      crc = take_varint(receipt);
+    }
+  }
+}
+
+std::string GroupPlan::encode_index(int count) const {
+  return format::encode_bundle_index({.shards = count}, entries_);
+}
+
+}  // namespace tensorkeep

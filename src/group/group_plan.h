@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/write/write_plan.h"
+#include "formats/v2/bundle.h"
+
+/// Who writes what when a group saves, and the messages that settle it. Nothing here touches storage or the group.
+namespace tensorkeep {
+
+/// Describes the pieces that one rank holds. They must have passed check_pieces.
+std::string encode_offer(std::span<const WriteItem> items);
+
+/// Says where one rank wrote the pieces assigned to it.
+std::string encode_receipt(std::span<const format::Piece> pieces);
+
+/// One rank's share of the work.
+struct Assignment {
+  /// Nothing if the rank has no file to write.
+  std::optional<int> shard{};
+  /// Rising positions in its offer.
+  std::vector<std::size_t> items{};
+};
+
+/// Picks one rank's share out of GroupPlan::encode_assignments. `offered` is the number of items in its offer.
+Assignment decode_assignment(std::string_view assignments, int rank, std::size_t offered);
+
+/// The plan for one checkpoint, from every rank's offer. It takes time and memory about linear in the pieces offered.
+///
+/// Ranks that offer the same box of a tensor hold replicas, of which one is written: each goes to the holder with the
+/// fewest bytes so far, the largest first. Only ranks with something to write get a shard.
+class GroupPlan {
+ public:
+  /// `offers` are in rank order. Throws InvalidArgumentError if the pieces of a tensor disagree on its dtype or shape,
+  /// overlap or leave a gap, and UnsupportedError past a limit.
+  explicit GroupPlan(std::vector<std::string> offers);
+  GroupPlan(const GroupPlan&) = delete;
+  GroupPlan& operator=(const GroupPlan&) = delete;
+
+  /// At least 1.
+  int shards() const { return shards_; }
+
+  std::optional<int> shard_of(int rank) const { return ranks_[rank].shard; }
+
+  /// At most one bit for each piece offered.
+  std::string encode_assignments() const;
+
+  /// Notes where the pieces of a rank that has a shard were written.
+  void add_receipt(int rank, std::string_view receipt);
+
+  /// The index with `count` as its number of shards, once all receipts are in.
+  std::string encode_index(int count) const;
+
+ private:
+  static constexpr std::size_t kNotWritten = SIZE_MAX;
+
+  struct Claim {
+    /// As the rank spelled it.
+    Slice slice;
+    std::uint64_t bytes;
+    int rank;
+    std::uint32_t position;
+  };
+
+  struct OfferedTensor {
+    std::string name;
+    DType dtype;
+    Shape shape;
+    std::vector<Claim> claims;
+  };
+
+  /// All the claims to one box, in rank order, and the entry that is to describe it.
+  struct Replicas {
+    std::span<const Claim> claims;
+    std::size_t entry;
+  };
+
+  struct RankWork {
+    /// For each position in its offer, the entry that it writes, or kNotWritten.
+    std::vector<std::size_t> entries;
+    std::uint64_t load = 0;
+    std::optional<int> shard;
+  };
+
+  void read_offers(std::vector<std::string>& offers);
+  static std::vector<std::span<const Claim>> distinct_boxes(OfferedTensor& tensor);
+  void assign(const Claim& claim, std::size_t entry);
+  void spread(std::vector<Replicas> replicated);
+  void number_shards();
+
+  std::deque<OfferedTensor> tensors_;
+  std::vector<RankWork> ranks_;
+  std::vector<format::BundleEntry> entries_;
+  int shards_ = 0;
+};
+
+}  // namespace tensorkeep

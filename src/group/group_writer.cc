@@ -1,0 +1,253 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "codec/wire.h"
+#include "core/crc32c.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "engine/write/write_plan.h"
+#include "folder/commit.h"
+#include "formats/file_names.h"
+#include "formats/v2/bundle_writer.h"
+#include "group/group_plan.h"
+#include "group/group_round.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::string_view kMustShareFolder = "all ranks must save to one folder that they share";
+
+/// Puts `note` after `message`, where take_note finds it without moving the rest.
+std::string with_note(std::string message, std::string_view note) {
+  format::append_fixed<std::uint64_t>(message.append(note), note.size());
+  return message;
+}
+
+std::string take_note(std::string& message) {
+  std::string_view size_bytes = message;
+  size_bytes.remove_prefix(message.size() - std::min(message.size(), sizeof(std::uint64_t)));
+  const auto size = format::load_fixed<std::uint64_t>(format::take_bytes(size_bytes, sizeof(std::uint64_t)).data());
+  std::string note = message.substr(message.size() - sizeof size - size, size);
+  message.resize(message.size() - sizeof size - size);
+  return note;
+}
+
+/// Tells a file from others of its name, and is the same on every machine that sees it. An inode's number is not, so on
+/// a file system it rests on samples of the contents.
+std::string shard_fingerprint(Storage& storage, const std::string& path) try {
+  const std::unique_ptr<ReadableFile> file = storage.open(path);
+  const FileStatus& status = file->status();
+  if (!storage.traits().is_file_system && !status.version.empty()) {
+    return fmt::format("{} {}", status.size, status.version);
+  }
+  const std::uint64_t sample = std::min<std::uint64_t>(status.size, kPageBytes);
+  std::uint32_t crc = 0;
+  for (const std::uint64_t offset : {std::uint64_t{0}, (status.size - sample) / 2, status.size - sample}) {
+    crc = crc32c(read_range(*file, offset, sample), crc);
+  }
+  return fmt::format("{} {}", status.size, crc);
+} catch (const NotFoundError&) {
+  throw IoError(fmt::format("{}: it was removed during the save, as by a rank that gave up", path));
+}
+
+/// No slices add up to a tensor without elements, so whoever holds one of them offers that tensor whole, once.
+void offer_empty_tensors_whole(std::vector<WriteItem>& items) {
+  std::set<std::tuple<std::string, DType, Shape>> empty_tensors;
+  std::erase_if(items, [&](const WriteItem& item) {
+    const bool is_part_of_empty = element_count(item.full_shape()) == 0;
+    if (is_part_of_empty) {
+      empty_tensors.emplace(item.name(), item.dtype(), item.full_shape());
+    }
+    return is_part_of_empty;
+  });
+  for (const auto& [name, dtype, shape] : empty_tensors) {
+    items.emplace_back(name, TensorView{dtype, shape}, Placement{});
+  }
+}
+
+/// Leaves out empty slices, which may stand beside a slice that is all of their tensor.
+void check_own_pieces(const std::vector<WriteItem>& items) {
+  std::vector<PieceClaim> claims;
+  for (const WriteItem& item : items) {
+    if (item.slice().empty() || element_count(item.shape()) > 0) {
+      claims.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice()});
+    }
+  }
+  check_pieces(claims);
+}
+
+/// One rank's part in a save. It takes three rounds, and a failure on any rank ends it on all of them:
+///   plan:   rank 0 checks what the ranks hold, claims the prefix and shares the work out;
+///   write:  each rank writes its shard, and rank 0 checks that it sees them all;
+///   commit: every rank has shown that it is still there, and rank 0 publishes the index.
+class GroupSave {
+ public:
+  explicit GroupSave(WritePlan plan) : plan_(std::move(plan)), group_(*plan_.options.group) {}
+
+  std::string run(const std::exception_ptr& local_failure) {
+    const std::string orders = run_round(
+        group_, "planning a save", [&] { return make_offer(local_failure); },
+        [&](std::vector<std::string> offers) { return make_plan(std::move(offers)); });
+    try {
+      run_round(
+          group_, "writing a save", [&] { return write_shard(orders); },
+          [&](std::vector<std::string> receipts) { return check_shards(std::move(receipts)); });
+    } catch (...) {
+      remove_own_shard();
+      throw;
+    }
+    commit();
+    return plan_.path;
+  }
+
+ private:
+  Storage& storage() const { return *plan_.storage; }
+
+  std::string make_offer(const std::exception_ptr& local_failure) {
+    if (local_failure) {
+      std::rethrow_exception(local_failure);
+    }
+    const auto is_placed = [](const WriteItem& item) { return item.shard() != WriteItem::kAnyShard; };
+    if (plan_.options.shards != 0 || plan_.options.max_shard_bytes != 0 ||
+        std::ranges::any_of(plan_.items, is_placed)) {
+      throw InvalidArgumentError(
+          fmt::format("{}: a group writes one shard for each rank, so shards cannot be chosen", plan_.path));
+    }
+    offer_empty_tensors_whole(plan_.items);
+    with_context([&] { return plan_.path; }, [&] { check_own_pieces(plan_.items); });
+    return with_note(encode_offer(plan_.items), base_name(plan_.path));
+  }
+
+  std::string make_plan(std::vector<std::string> offers) {
+    for (int rank = 0; rank < std::ssize(offers); ++rank) {
+      // The folder may be mounted elsewhere on each machine, so only the names are compared.
+      if (const std::string name = take_note(offers[rank]); name != base_name(plan_.path)) {
+        throw InvalidArgumentError(fmt::format("{}: rank {} is saving to {} instead", plan_.path, rank, quote(name)));
+      }
+    }
+    with_context([&] { return plan_.path; }, [&] { group_plan_ = std::make_unique<GroupPlan>(std::move(offers)); });
+    commit_ = std::make_unique<BundleCommit>(storage(), plan_.path, group_plan_->shards(), plan_.options.durable);
+    std::string orders;
+    format::append_varint(orders, commit_->staged_count());
+    return orders + group_plan_->encode_assignments();
+  }
+
+  std::string write_shard(std::string_view orders) {
+    const auto staged_count = static_cast<int>(format::take_varint(orders));
+    const Assignment assignment = decode_assignment(orders, group_.rank(), plan_.items.size());
+    if (!assignment.shard) {
+      return {};
+    }
+    std::vector<const WriteItem*> items;
+    std::uint64_t bytes = 0;
+    for (const std::size_t position : assignment.items) {
+      items.push_back(&plan_.items[position]);
+      bytes += items.back()->bytes();
+    }
+    const std::string path = data_path(plan_.path, *assignment.shard, staged_count);
+    if (group_.rank() != 0) {
+      prepare_unused_name(path);
+    }
+    try {
+      Progress progress(plan_.options.io, bytes);
+      const std::string receipt = encode_receipt(write_data_file(plan_, path, items, progress));
+      own_fingerprint_ = shard_fingerprint(storage(), path);
+      own_path_ = path;
+      return with_note(receipt, own_fingerprint_);
+    } catch (...) {
+      remove_quietly(storage(), path);
+      throw;
+    }
+  }
+
+  /// Rank 0 has cleared the name. A file under it belongs to a checkpoint that rank 0 knows nothing of, and must stay.
+  void prepare_unused_name(const std::string& path) const {
+    const std::string folder = folder_of(path);
+    make_folders(storage(), folder, false);
+    if (storage().status(path) && std::ranges::count(storage().list(folder), base_name(path)) != 0) {
+      throw IoError(fmt::format("{}: this file exists here but not for rank 0; {}", path, kMustShareFolder));
+    }
+  }
+
+  std::string check_shards(std::vector<std::string> receipts) {
+    // Besides answering for all shards at once, a listing makes a network file system forget that they were missing.
+    std::vector<std::string> names = storage().list(folder_of(plan_.path));
+    std::ranges::sort(names);
+    const int threads = thread_count(plan_.options.io.threads, storage().traits().concurrency);
+    parallel_for(receipts.size(), threads, [&](std::size_t rank, Scratch&) {
+      const std::optional<int> shard = group_plan_->shard_of(static_cast<int>(rank));
+      if (!shard) {
+        return;
+      }
+      const std::string path = commit_->staged_path(*shard);
+      if (!std::ranges::binary_search(names, base_name(path))) {
+        throw IoError(
+            fmt::format("{}: rank {} wrote this file, but rank 0 cannot see it; {}", path, rank, kMustShareFolder));
+      }
+      if (shard_fingerprint(storage(), path) != take_note(receipts[rank])) {
+        throw IoError(fmt::format("{}: rank 0 sees another file than the one that rank {} wrote; {}", path, rank,
+                                  kMustShareFolder));
+      }
+      group_plan_->add_receipt(static_cast<int>(rank), receipts[rank]);
+    });
+    return {};
+  }
+
+  /// Rank 0 removes the shards that it can see, but this one may be elsewhere or may have been finished later.
+  void remove_own_shard() const noexcept {
+    try {
+      if (!own_path_.empty() && !commit_ && shard_fingerprint(storage(), own_path_) == own_fingerprint_) {
+        storage().remove(own_path_);
+      }
+    } catch (const std::exception&) {
+      // It is gone already, or the next save clears it.
+    }
+  }
+
+  void commit() {
+    bool committed = false;
+    const auto publish = [&](const std::vector<std::string>&) {
+      // Destroyed here, so that the prefix is free again by the time any rank returns.
+      const std::unique_ptr<BundleCommit> commit = std::move(commit_);
+      commit->commit([&](int count) { return group_plan_->encode_index(count); });
+      committed = true;
+      return std::string();
+    };
+    try {
+      run_round(
+          group_, "committing a save", [] { return std::string(); }, publish);
+    } catch (const LostContactError& error) {
+      if (committed) {
+        warn(plan_.options.io, fmt::format("{}: saved, but not every rank has heard: {}", plan_.path, error.what()));
+      } else if (group_.rank() == 0) {
+        throw;
+      } else {
+        throw IoError(
+            fmt::format("{}: either the old or the new checkpoint is in place, and this rank cannot tell "
+                        "which: {}",
+                        plan_.path, error.what()));
+      }
+    }
+  }
+
+  WritePlan plan_;
+  Collective& group_;
+  /// Set once this rank's shard is complete.
+  std::string own_path_;
+  std::string own_fingerprint_;
+  /// On rank 0 only.
+  std::unique_ptr<GroupPlan> group_plan_;
+  std::unique_ptr<BundleCommit> commit_;
+};
+
+}  // namespace
+
+std::string write_bundle_together(WritePlan plan, const std::exception_ptr& local_failure) {
+  return GroupSave(std::move(plan)).run(local_failure);
+}
+
+}  // namespace tensorkeep

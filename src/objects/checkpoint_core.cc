@@ -1,0 +1,243 @@
+#include "objects/checkpoint_core.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "codec/object_graph.h"
+#include "core/crc32c.h"
+#include "core/parallel.h"
+#include "core/text.h"
+#include "group/group_round.h"
+#include "series/keep_notes.h"
+#include "storage/aliased_storage.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "tensor/box.h"
+#include "tensorkeep/state_file.h"
+
+namespace tensorkeep::train {
+namespace {
+
+/// The tensors of one save, in TensorFlow's order: the values by object, and then the graph.
+struct ObjectTensors {
+  std::vector<std::string> keys;
+  std::vector<TensorView> views;
+  std::vector<Placement> placements;
+  std::string graph;
+};
+
+ObjectTensors gather_tensors(LiveObjects& objects, const CheckpointOptions& options) {
+  Traversal live;
+  objects.with_access([&] { live = traverse(objects, Purpose::kSave); });
+  const std::vector<ObjectNode> nodes = with_keys(std::move(live.nodes));
+  ObjectTensors tensors;
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    for (LiveValue& value : live.values[id]) {
+      tensors.keys.push_back(key_of(*find_attribute(nodes[id], value.attribute), value));
+      tensors.views.push_back(std::move(value.view));
+      tensors.placements.push_back({std::move(value.part_of)});
+    }
+  }
+  if (options.shard_of) {
+    objects.with_access([&] {
+      for (std::size_t index = 0; index < tensors.keys.size(); ++index) {
+        const TensorView& view = tensors.views[index];
+        tensors.placements[index].shard = options.shard_of(tensors.keys[index], byte_size(view.dtype, view.shape));
+      }
+    });
+  }
+  tensors.graph = format::encode_object_graph(nodes);
+  return tensors;
+}
+
+/// A save that needs nothing more from the objects but, unless it has a snapshot, their memory.
+struct ReadySave {
+  ReadySave(const std::string& path, const WriteOptions& options) : writer(path, options) {}
+
+  Writer writer;
+  std::string graph;
+  std::shared_ptr<Snapshot> snapshot;
+};
+
+std::shared_ptr<ReadySave> make_ready(LiveObjects& objects, const std::string& path, const CheckpointOptions& options,
+                                      const std::shared_ptr<Snapshot>& snapshot) {
+  if (options.write.format != Format::kV2) {
+    throw InvalidArgumentError(
+        fmt::format("{}: objects are saved as v2, not as {}", path, format_name(options.write.format)));
+  }
+  WriteOptions write = options.write;
+  if (options.asynchronous) {
+    write.io.progress = nullptr;
+  }
+  auto save = std::make_shared<ReadySave>(path, write);
+  ObjectTensors tensors = gather_tensors(objects, options);
+  if (options.asynchronous) {
+    snapshot->take(tensors.views, thread_count(write.io.threads));
+    save->snapshot = snapshot;
+  }
+  for (std::size_t index = 0; index < tensors.keys.size(); ++index) {
+    save->writer.add(std::move(tensors.keys[index]), std::move(tensors.views[index]),
+                     std::move(tensors.placements[index]));
+  }
+  save->graph = std::move(tensors.graph);
+  save->writer.add(std::string(kObjectGraphKey), TensorView{DType::kString, {}, &save->graph});
+  return save;
+}
+
+/// Only one rank's graph is stored, so objects that another has to itself could never be restored.
+void require_same_graphs(const std::string& path, const std::vector<std::string>& fingerprints) {
+  const auto other = std::ranges::find_if(fingerprints, [&](const std::string& own) { return own != fingerprints[0]; });
+  if (other != fingerprints.end()) {
+    throw InvalidArgumentError(fmt::format(
+        "{}: all ranks must save the same graph of objects under the same name, but rank 0 has {} and rank {} has {}",
+        path, fingerprints[0], other - fingerprints.begin(), *other));
+  }
+}
+
+std::string folder_of_save(const std::string& path, const IoOptions& io) {
+  return storage_for(path, io)->canonical(folder_of(path));
+}
+
+/// A background save must not follow the process to another working folder.
+CheckpointOptions anchored_options(CheckpointOptions options, const std::string& path) {
+  if (options.asynchronous) {
+    options.write.io = anchored(options.write.io, path);
+  }
+  return options;
+}
+
+void complete_save(ReadySave& save, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps) {
+  Collective* group = options.write.group.get();
+  const IoOptions& io = options.write.io;
+  agree(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
+    steps.make_way ? steps.make_way() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
+    return "";
+  });
+  save.writer.commit();
+  const auto call_back = [&] {
+    for (const auto& callback : options.write_callbacks) {
+      callback(path);
+    }
+    return "";
+  };
+  const std::string record = agree(group, "recording a save", call_back,
+                                   [&](const std::vector<std::string>&) { return steps.record ? steps.record() : ""; });
+  if (steps.learn) {
+    steps.learn(record);
+  }
+  note_successful_save(folder_of_save(path, io));
+}
+
+}  // namespace
+
+std::string agree(Collective* group, std::string_view step, const std::function<std::string()>& report,
+                  const std::function<std::string(std::vector<std::string> reports)>& decide) {
+  return group != nullptr ? run_round(*group, step, report, decide) : decide({report()});
+}
+
+std::int64_t next_count(std::int64_t count) {
+  if (count == INT64_MAX) {
+    throw InvalidArgumentError(fmt::format("there is no checkpoint number after {}", count));
+  }
+  return count + 1;
+}
+
+CheckpointCore::Turn::Turn(CheckpointCore& core, const IoOptions& io)
+    : release_(nullptr, [](std::atomic<pid_t>* user) { *user = 0; }) {
+  if (core.user_.exchange(getpid()) == getpid()) {
+    throw InvalidArgumentError(
+        "this Checkpoint is in the middle of another save, restore or wait; in a signal handler, set a flag and let "
+        "the training loop save");
+  }
+  release_.reset(&core.user_);
+  if (!core.background_) {
+    return;
+  }
+  core.background_->settle(io);
+  const std::exception_ptr failure = std::exchange(core.background_, nullptr)->collect();
+  const std::function<void()> undo = std::exchange(core.undo_background_, nullptr);
+  if (failure) {
+    if (undo) {
+      undo();
+    }
+    std::rethrow_exception(failure);
+  }
+}
+
+void CheckpointCore::settle() const noexcept {
+  if (background_) {
+    background_->settle();
+  }
+}
+
+std::string CheckpointCore::write(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options) {
+  const Turn turn(*this, options.write.io);
+  start(objects, prefix, anchored_options(options, prefix), {});
+  return prefix;
+}
+
+std::string CheckpointCore::save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given) {
+  const CheckpointOptions options = anchored_options(given, prefix);
+  const Turn turn(*this, options.write.io);
+  const std::int64_t count = next_count(counter());
+  std::string path = fmt::format("{}-{}", prefix, count);
+  const auto record = [path, io = options.write.io, durable = options.write.durable] {
+    update_checkpoint_state(folder_of(path), {path}, {.io = io, .durable = durable});
+    return "";
+  };
+  write_counted(turn, objects, path, count, options, {.record = record});
+  return path;
+}
+
+void CheckpointCore::write_counted(const Turn& /*turn*/, LiveObjects& objects, const std::string& path,
+                                   std::int64_t count, const CheckpointOptions& options, SaveSteps steps) {
+  steps.undo = [counter = counter_, before = std::exchange(*counter_, count), undo = std::move(steps.undo)] {
+    *counter = before;
+    if (undo) {
+      undo();
+    }
+  };
+  try {
+    start(objects, path, options, steps);
+  } catch (...) {
+    steps.undo();
+    throw;
+  }
+}
+
+void CheckpointCore::start(LiveObjects& objects, const std::string& path, const CheckpointOptions& options,
+                           const SaveSteps& steps) {
+  std::shared_ptr<ReadySave> save;
+  const auto get_ready = [&] {
+    save = make_ready(objects, path, options, snapshot_);
+    return fmt::format("{} (graph {:08x})", quote(base_name(path)), crc32c(save->graph));
+  };
+  agree(options.write.group.get(), "starting a save", get_ready, [&](const std::vector<std::string>& fingerprints) {
+    require_same_graphs(path, fingerprints);
+    return "";
+  });
+  if (!options.asynchronous) {
+    complete_save(*save, path, options, steps);
+    return;
+  }
+  undo_background_ = steps.undo;
+  background_ = std::make_unique<BackgroundSave>(
+      path, folder_of_save(path, options.write.io),
+      [save = std::move(save), path, options, steps] { complete_save(*save, path, options, steps); });
+}
+
+std::shared_ptr<Restoration> CheckpointCore::read(LiveObjects& objects, const std::optional<std::string>& path,
+                                                  const CheckpointReadOptions& options) {
+  const Turn turn(*this, options.read.io);
+  if (path) {
+    settle_background_saves(*path, options.read.io);
+  }
+  auto restoration = std::make_shared<Restoration>(path, options);
+  restoration->prepare(objects);
+  restoration->carry_out(objects);
+  return restoration;
+}
+
+}  // namespace tensorkeep::train

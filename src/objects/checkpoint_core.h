@@ -1,0 +1,87 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "objects/background_save.h"
+#include "objects/live_objects.h"
+#include "objects/restoration.h"
+#include "objects/snapshot.h"
+#include "tensorkeep/checkpoint.h"
+
+namespace tensorkeep::train {
+
+/// run_round, for a process that may be alone.
+std::string agree(Collective* group, std::string_view step, const std::function<std::string()>& report,
+                  const std::function<std::string(std::vector<std::string> reports)>& decide);
+
+/// For a step in which only rank 0 acts.
+inline std::string no_report() { return ""; }
+
+/// What a save does besides writing its checkpoint. Any may be null. Except for `undo` they may run in the background,
+/// and so must own what they use.
+struct SaveSteps {
+  /// On rank 0, before the files are written. Null refuses to overwrite a pinned checkpoint.
+  std::function<void()> make_way{};
+  /// On rank 0, after the write callbacks.
+  std::function<std::string()> record{};
+  /// On every rank, with the result of `record`.
+  std::function<void(const std::string&)> learn{};
+  /// On the caller's thread, once a failure reaches it.
+  std::function<void()> undo{};
+};
+
+/// A Checkpoint, less its objects: the order of its saves and restores, its counter, and its background save.
+class CheckpointCore {
+ public:
+  /// The right to use the core, for one call.
+  class Turn {
+   public:
+    /// Waits for the background save and throws its failure. Throws InvalidArgumentError if the core is in use: by
+    /// another thread, or by the call that a callback or signal handler has interrupted.
+    Turn(CheckpointCore& core, const IoOptions& io);
+
+   private:
+    std::unique_ptr<std::atomic<pid_t>, void (*)(std::atomic<pid_t>*)> release_;
+  };
+
+  /// The memory of the variable that counts saves. Set it before the first call that needs it.
+  void set_counter(std::shared_ptr<std::int64_t> counter) { counter_ = std::move(counter); }
+  std::int64_t counter() const { return *counter_; }
+
+  /// As in Checkpoint.
+  std::string write(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options);
+  std::string save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given);
+  std::shared_ptr<Restoration> read(LiveObjects& objects, const std::optional<std::string>& path,
+                                    const CheckpointReadOptions& options);
+  void wait(const IoOptions& io) { const Turn turn(*this, io); }
+
+  /// Waits for the background save, and leaves its failure to be collected.
+  void settle() const noexcept;
+
+  /// Sets the counter to `count` and writes `path`. A failure sets the counter back.
+  void write_counted(const Turn& turn, LiveObjects& objects, const std::string& path, std::int64_t count,
+                     const CheckpointOptions& options, SaveSteps steps);
+
+ private:
+  void start(LiveObjects& objects, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps);
+
+  std::shared_ptr<std::int64_t> counter_;
+  /// The process in which a Turn exists, or 0. A child process has none of its parent's other threads.
+  std::atomic<pid_t> user_ = 0;
+  std::shared_ptr<Snapshot> snapshot_ = std::make_shared<Snapshot>();
+  std::unique_ptr<BackgroundSave> background_;
+  std::function<void()> undo_background_;
+};
+
+/// One more than `count`. Throws InvalidArgumentError at the end of the range.
+std::int64_t next_count(std::int64_t count);
+
+}  // namespace tensorkeep::train

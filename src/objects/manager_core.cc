@@ -1,0 +1,273 @@
+#include "objects/manager_core.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "codec/wire.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "folder/checkpoint_files.h"
+#include "formats/file_names.h"
+#include "storage/aliased_storage.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+
+namespace tensorkeep::train {
+namespace {
+
+std::string encode_path_list(const std::vector<std::string>& paths) {
+  std::string bytes;
+  format::append_varint(bytes, paths.size());
+  for (const std::string& path : paths) {
+    format::append_varint(bytes, path.size());
+    bytes += path;
+  }
+  return bytes;
+}
+
+std::vector<std::string> take_path_list(std::string_view& bytes) {
+  std::vector<std::string> paths;
+  for (std::uint64_t left = format::take_varint(bytes); left > 0; --left) {
+    const std::uint64_t size = format::take_varint(bytes);
+    paths.emplace_back(format::take_bytes(bytes, size));
+  }
+  return paths;
+}
+
+std::string encode_folder_view(const FolderView& view) {
+  std::string bytes = encode_path_list({view.latest}) + encode_path_list(view.listed) + encode_path_list(view.best) +
+                      encode_path_list(view.pinned);
+  format::append_varint(bytes, view.highest_number);
+  return bytes;
+}
+
+FolderView decode_folder_view(std::string_view bytes) {
+  return {take_path_list(bytes).at(0), take_path_list(bytes), take_path_list(bytes), take_path_list(bytes),
+          static_cast<std::int64_t>(format::take_varint(bytes))};
+}
+
+void check_manager_options(const ManagerOptions& options) {
+  const std::string& name = options.checkpoint_name;
+  if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+    throw InvalidArgumentError(
+        fmt::format("checkpoint_name must be a name with no folder in it, not {}", quote(options.checkpoint_name)));
+  }
+  if (options.checkpoint_interval && !options.step_counter) {
+    throw InvalidArgumentError("checkpoint_interval needs a step_counter");
+  }
+  if (options.checkpoint_interval.value_or(0) < 0) {
+    throw InvalidArgumentError("checkpoint_interval cannot be negative");
+  }
+}
+
+/// The first byte of what a rank reports about a checkpoint that it cannot read. The reason follows.
+constexpr char kCandidateGone = 'g';
+constexpr char kCandidateDamaged = 'd';
+
+/// Runs `action`, and says why if the checkpoint is at fault. A failure of storage says nothing about the checkpoint:
+/// going back to an older one because of it would throw good work away.
+std::string checkpoint_fault(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const NotFoundError& error) {
+    return kCandidateGone + std::string(error.what());
+  } catch (const CorruptError& error) {
+    return kCandidateDamaged + std::string(error.what());
+  }
+}
+
+std::string first_fault(std::vector<std::string> reports) {
+  const auto fault = std::ranges::find_if(reports, [](const std::string& report) { return !report.empty(); });
+  if (fault == reports.end()) {
+    return "";
+  }
+  return reports.size() == 1 ? *fault : fmt::format("{} (seen by rank {})", *fault, fault - reports.begin());
+}
+
+[[noreturn]] void refuse_fresh_start(const std::string& directory, const std::vector<std::string>& faults) {
+  const std::string message = fmt::format(
+      "{}: it has {} on record or on disk, but none is whole; to start afresh, empty it or use another folder. The "
+      "newest: {}",
+      directory, counted(faults.size(), "checkpoint"), faults.front().substr(1));
+  if (std::ranges::all_of(faults, [](const std::string& fault) { return fault[0] == kCandidateGone; })) {
+    throw NotFoundError(message);
+  }
+  throw CorruptError(message);
+}
+
+}  // namespace
+
+struct ManagerCore::Shared {
+  /// Only rank 0 has one.
+  std::unique_ptr<ManagedFolder> folder;
+  /// Under lock_shared_state.
+  FolderView view;
+  /// Of the last save or restore, if there is an interval. Only the caller's thread touches it.
+  std::optional<std::int64_t> last_step;
+
+  std::string encoded_view() const { return encode_folder_view(folder->view()); }
+
+  void learn(const std::string& encoded) {
+    FolderView decoded = decode_folder_view(encoded);
+    const std::unique_lock lock = lock_shared_state();
+    view = std::move(decoded);
+  }
+};
+
+ManagerCore::ManagerCore(std::shared_ptr<CheckpointCore> checkpoint, std::string directory,
+                         const ManagerOptions& options)
+    : checkpoint_(std::move(checkpoint)),
+      directory_(std::move(directory)),
+      io_(anchored(options.save.write.io, directory_)),
+      group_(options.save.write.group),
+      shared_(std::make_shared<Shared>()) {
+  check_manager_options(options);
+  // The manager before this one may still be writing to the folder.
+  settle_background_saves(join_path(directory_, options.checkpoint_name), io_);
+  ManagerOptions fixed = options;
+  fixed.save.write.io = io_;
+  on_rank_zero("opening a manager's folder",
+               [&] { shared_->folder = std::make_unique<ManagedFolder>(directory_, fixed); });
+}
+
+void ManagerCore::on_rank_zero(std::string_view step, const std::function<void()>& action) {
+  const auto act = [&](const std::vector<std::string>&) {
+    action();
+    return shared_->encoded_view();
+  };
+  shared_->learn(agree(group_.get(), step, no_report, act));
+}
+
+void ManagerCore::refresh() {
+  settle_background_saves(join_path(directory_, "checkpoint"), io_);
+  on_rank_zero("reading the state file", [&] { shared_->folder->refresh(); });
+}
+
+FolderView ManagerCore::view() const {
+  const std::unique_lock lock = lock_shared_state();
+  return shared_->view;
+}
+
+std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const ManagerSaveOptions& request,
+                                             const ManagerOptions& options) {
+  if (request.metric && options.keep_best == 0) {
+    throw InvalidArgumentError("a metric has no effect unless the manager has keep_best");
+  }
+  const std::optional<std::int64_t> step =
+      options.checkpoint_interval ? std::optional(options.step_counter()) : std::nullopt;
+  const std::optional<std::int64_t> last = shared_->last_step;
+  // Each rank decides this for itself, so that a step with nothing to save waits for nobody.
+  if (step && last &&
+      (*step == *last || (request.check_interval && (*step < *last || *step - *last < options.checkpoint_interval)))) {
+    return std::nullopt;
+  }
+
+  const CheckpointCore::Turn turn(*checkpoint_, io_);
+  refresh();
+  // Objects that were to be built after the restore have been by now, and this save is the first without the rest.
+  if (const std::shared_ptr<Restoration> resumed = std::exchange(resumed_, nullptr)) {
+    if (const std::optional<std::string> warning = resumed->parting_warning()) {
+      resumed->expect_partial();
+      warn(io_, *warning);
+    }
+  }
+  const std::int64_t counter = checkpoint_->counter();
+  const std::int64_t count = next_count(request.checkpoint_number ? counter : std::max(counter, view().highest_number));
+  std::string path =
+      join_path(directory_, fmt::format("{}-{}", options.checkpoint_name, request.checkpoint_number.value_or(count)));
+  const KeepNotes notes{request.metric, request.pin};
+  const std::shared_ptr<Shared> shared = shared_;
+  SaveSteps steps;
+  const auto begun = std::make_shared<std::unique_ptr<SeriesSave>>();
+  steps.make_way = [shared, begun, path, notes] { *begun = shared->folder->make_way(path, notes); };
+  steps.record = [shared, begun, path, notes] {
+    shared->folder->record(*std::exchange(*begun, nullptr), path, notes);
+    return shared->encoded_view();
+  };
+  steps.learn = [shared](const std::string& view) { shared->learn(view); };
+  steps.undo = [shared, last] { shared->last_step = last; };
+  LiveObjects& live = objects();
+  shared_->last_step = step;
+  CheckpointOptions how = options.save;
+  how.write.io = io_;
+  checkpoint_->write_counted(turn, live, path, count, how, std::move(steps));
+  return path;
+}
+
+std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const FreshObjects& objects,
+                                                                       const ManagerOptions& options) {
+  std::optional<Resumed> resumed = restore_newest_whole(objects);
+  if (resumed && options.checkpoint_interval) {
+    shared_->last_step = options.step_counter();
+  }
+  if (!resumed && options.init_fn) {
+    options.init_fn();
+  }
+  return resumed;
+}
+
+std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects) {
+  const CheckpointCore::Turn turn(*checkpoint_, io_);
+  refresh();
+  const std::string encoded =
+      agree(group_.get(), "listing checkpoints", no_report,
+            [&](const std::vector<std::string>&) { return encode_path_list(shared_->folder->candidates()); });
+  std::string_view rest = encoded;
+  std::vector<std::string> unreadable;
+  std::vector<std::string> faults;
+  for (const std::string& path : take_path_list(rest)) {
+    std::shared_ptr<Restoration> restoration;
+    LiveObjects* live = nullptr;
+    const auto examine = [&] {
+      live = &objects();
+      return checkpoint_fault([&] { restoration = open_verified(path, *live); });
+    };
+    if (std::string fault = agree(group_.get(), "verifying a checkpoint", examine, first_fault); !fault.empty()) {
+      unreadable.push_back(path);
+      faults.push_back(std::move(fault));
+      continue;
+    }
+    const auto restore = [&] {
+      for (std::size_t index = 0; index < faults.size(); ++index) {
+        warn(io_, fmt::format("resuming from {}, because {} cannot be read: {}", path, unreadable[index],
+                              faults[index].substr(1)));
+      }
+      restoration->carry_out(*live);
+      if (const auto missing = restoration->failure(RestoreCheck::kExistingObjectsMatched, *live)) {
+        warn(io_, *missing);
+      }
+      return "";
+    };
+    shared_->learn(agree(group_.get(), "restoring a checkpoint", restore, [&](const std::vector<std::string>&) {
+      shared_->folder->resumed(path, unreadable);
+      return shared_->encoded_view();
+    }));
+    resumed_ = restoration;
+    return Resumed{path, restoration};
+  }
+  if (!faults.empty()) {
+    refuse_fresh_start(directory_, faults);
+  }
+  return std::nullopt;
+}
+
+std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path, LiveObjects& objects) const {
+  // Reader::open would look around for what a person might have meant by a path that leads nowhere.
+  if (!examine_checkpoint(*storage_for(path, io_), path)) {
+    throw NotFoundError(fmt::format("{} is gone", index_path(path)));
+  }
+  auto restoration = std::make_shared<Restoration>(path, CheckpointReadOptions{.read = {.io = io_}});
+  restoration->prepare(objects);
+  restoration->require_some_match(objects);
+  restoration->verify(group_ ? group_->rank() : 0, group_ ? group_->size() : 1);
+  return restoration;
+}
+
+void ManagerCore::set_pinned(const std::string& prefix, bool pinned) {
+  const CheckpointCore::Turn turn(*checkpoint_, io_);
+  on_rank_zero("pinning a checkpoint", [&] { shared_->folder->set_pinned(prefix, pinned); });
+}
+
+}  // namespace tensorkeep::train

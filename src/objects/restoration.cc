@@ -1,0 +1,257 @@
+// Matching stored objects with live ones. What a Restoration can tell about the result is in restoration_status.cc.
+
+#include "objects/restoration.h"
+
+#include <fmt/core.h>
+
+#include "checkpoint/open_checkpoint.h"
+#include "core/errors.h"
+#include "tensor/box.h"
+
+namespace tensorkeep::train {
+
+Restoration::Restoration(const std::optional<std::string>& path, const CheckpointReadOptions& options)
+    : skip_slots_(options.skip_slot_variables) {
+  if (!path) {
+    return;
+  }
+  const Reader& reader = reader_.emplace(Reader::open(*path, options.read));
+  path_ = reader.path();
+  graph_ = read_object_graph(reader);
+  if (graph_) {
+    index_graph();
+  } else {
+    for (const TensorInfo& tensor : reader.tensors()) {
+      values_.push_back({tensor.name, tensor.name == kSaveCounterName});
+    }
+  }
+  values_waiting_ = values_.size();
+}
+
+void Restoration::index_graph() {
+  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  partners_.resize(nodes.size());
+  first_value_.resize(nodes.size());
+  std::vector<bool> left_out(nodes.size());
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    for (std::size_t position = 0; position < nodes[id].slots.size(); ++position) {
+      const ObjectNode::Slot& slot = nodes[id].slots[position];
+      const std::optional<ObjectGraph::Origin>& origin = graph_->origin(slot.node);
+      if (skip_slots_) {
+        left_out[slot.node] = origin && origin->is_slot;
+      } else {
+        slots_about_.emplace(slot.variable, StoredSlot(id, position));
+      }
+    }
+  }
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    if (left_out[id]) {
+      continue;
+    }
+    first_value_[id] = values_.size();
+    const std::optional<ObjectGraph::Origin>& origin = graph_->origin(id);
+    const bool is_counter =
+        origin && !origin->is_slot && nodes[origin->parent].children[origin->edge].name == kSaveCounterName;
+    for (const ObjectNode::Attribute& attribute : nodes[id].attributes) {
+      values_.push_back({attribute.key, is_counter});
+    }
+    // Only TensorFlow can run the code that restores such an object, so it always stays unused.
+    if (const std::optional<ObjectNode::RegisteredSaver>& saver = nodes[id].registered_saver) {
+      values_.push_back({saver->object_name});
+    }
+  }
+}
+
+void Restoration::prepare(LiveObjects& objects) {
+  match(objects, [&] { graph_ ? pair_up(0, 0) : match_by_name(objects, 0); });
+}
+
+void Restoration::verify(int rank, int ranks) const { round_.value().plan.verify(rank, ranks); }
+
+void Restoration::carry_out(LiveObjects& objects) {
+  if (!round_) {
+    return;
+  }
+  try {
+    round_->plan.carry_out(objects, round_->matched);
+  } catch (...) {
+    undo_round();
+    throw;
+  }
+  round_.reset();
+  carried_out_ = true;
+  // A name may be wanted by any number of variables, so a name-based checkpoint is never used up.
+  if (graph_ && values_waiting_ == 0) {
+    reader_.reset();
+  }
+}
+
+void Restoration::attach(LiveObjects& objects, std::span<const Attachment> attachments) {
+  // An object that is being restored may add to itself. Its `finish_restore` is too late to join in.
+  if (round_) {
+    return;
+  }
+  match(objects, [&] {
+    for (const auto& [parent, edge] : attachments) {
+      const auto match = matches_.find(parent);
+      if (match == matches_.end() || matches_.contains(edge.child)) {
+        continue;
+      }
+      graph_ ? pair_up(edge.child, graph_->child(match->second.stored, edge.name)) : match_by_name(objects, edge.child);
+    }
+  });
+  carry_out(objects);
+}
+
+void Restoration::catch_up(LiveObjects& objects) {
+  if (!is_waiting()) {
+    return;
+  }
+  Traversal live;
+  objects.with_access([&] { live = traverse(objects, Purpose::kList, 0, true); });
+  std::vector<Attachment> attachments;
+  for (NodeId id = 0; id < live.nodes.size(); ++id) {
+    if (matches_.contains(live.handles[id])) {
+      for (ObjectNode::Child& child : live.nodes[id].children) {
+        attachments.push_back({live.handles[id], {std::move(child.name), live.handles[child.node]}});
+      }
+    }
+  }
+  attach(objects, attachments);
+}
+
+void Restoration::match(LiveObjects& objects, const std::function<void()>& seed) {
+  if (!reader_) {
+    return;
+  }
+  Round& round = round_.emplace(Round{RestorePlan(*reader_)});
+  try {
+    objects.with_access([&] {
+      seed();
+      // Slots come last, so that an edge has the first claim to an object that is both.
+      for (std::size_t next = 0; graph_ && (next < round.matched.size() || !round.due_slots.empty());) {
+        if (next < round.matched.size()) {
+          visit(objects, round.matched[next++]);
+        } else {
+          match_slot(objects, round.due_slots.front());
+          round.due_slots.pop_front();
+        }
+      }
+    });
+  } catch (...) {
+    undo_round();
+    throw;
+  }
+}
+
+void Restoration::pair_up(Handle object, std::optional<NodeId> stored) {
+  if (!stored || partners_[*stored] || !matches_.try_emplace(object, Match{*stored}).second) {
+    return;
+  }
+  Round& round = round_.value();
+  partners_[*stored] = object;
+  round.matched.push_back(object);
+  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  for (std::size_t position = 0; !skip_slots_ && position < nodes[*stored].slots.size(); ++position) {
+    if (partners_[nodes[*stored].slots[position].variable]) {
+      round.due_slots.emplace_back(*stored, position);
+    }
+  }
+  for (auto [slot, end] = slots_about_.equal_range(*stored); slot != end; ++slot) {
+    if (partners_[slot->second.first]) {
+      round.due_slots.push_back(slot->second);
+    }
+  }
+}
+
+void Restoration::visit(LiveObjects& objects, Handle object) {
+  const ObjectGraph& graph = graph_.value();
+  RestorePlan& plan = round_.value().plan;
+  Match& match = matches_.at(object);
+  const StoredObject stored{plan.reader(), graph.nodes()[match.stored]};
+  LiveObject live = with_context([&] { return object_text(graph, match.stored); },
+                                 [&] { return objects.describe(object, Purpose::kRestore, &stored); });
+  if (live.values.size() == 1) {
+    match.part_of = live.values[0].part_of;
+  }
+  for (LiveValue& value : live.values) {
+    if (const ObjectNode::Attribute* attribute = find_attribute(stored.node, value.attribute)) {
+      const TensorInfo& tensor = plan.reader().info(key_of(*attribute, value));
+      plan.add(tensor, std::move(value));
+      take(first_value_[match.stored] + (attribute - stored.node.attributes.data()));
+    } else {
+      match.unfilled.push_back(value.attribute);
+    }
+  }
+  for (const LiveEdge& edge : live.children) {
+    pair_up(edge.child, graph.child(match.stored, edge.name));
+  }
+}
+
+void Restoration::match_slot(LiveObjects& objects, StoredSlot due) {
+  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  const Reader& reader = round_.value().plan.reader();
+  const ObjectNode::Slot& slot = nodes[due.first].slots[due.second];
+  const ObjectNode::Attribute* attribute = find_attribute(nodes[slot.node], kVariableValue);
+  if (attribute == nullptr || partners_[slot.node]) {
+    return;
+  }
+  const TensorInfo& tensor = reader.info(attribute->key);
+  const Handle variable = partners_[slot.variable].value();
+  SlotType type{tensor.dtype, tensor.shape, {}};
+  if (const ShapeAndSlice& part = matches_.at(variable).part_of; !part.slice.empty() && part.shape == tensor.shape) {
+    type = {tensor.dtype, shape_of(resolve(part.slice, part.shape)), part};
+  }
+  // Memory is about to be allocated for it, so the files must bear its size out.
+  if (element_count(type.shape) != 0) {
+    const ReadRequest request{tensor.name, type.part_of.slice};
+    OpenCheckpoint::of(reader).select({&request, 1});
+  }
+  if (const std::optional<Handle> live = objects.slot(partners_[due.first].value(), variable, slot.name, type)) {
+    pair_up(*live, slot.node);
+  }
+}
+
+void Restoration::match_by_name(LiveObjects& objects, Handle start) {
+  Round& round = round_.value();
+  const Reader& reader = round.plan.reader();
+  Traversal live = traverse(objects, Purpose::kRestore, start, skip_slots_);
+  for (NodeId id = 0; id < live.nodes.size(); ++id) {
+    const auto [match, is_new] = matches_.try_emplace(live.handles[id]);
+    if (!is_new) {
+      continue;
+    }
+    round.matched.push_back(live.handles[id]);
+    for (LiveValue& value : live.values[id]) {
+      if (const TensorInfo* tensor = reader.find(value.full_name)) {
+        round.plan.add(*tensor, std::move(value));
+        take(tensor - reader.tensors().data());
+      } else {
+        match->second.unfilled.push_back(value.attribute);
+      }
+    }
+  }
+}
+
+void Restoration::take(std::size_t position) {
+  if (!std::exchange(values_[position].taken, true)) {
+    --values_waiting_;
+    round_.value().taken.push_back(position);
+  }
+}
+
+void Restoration::undo_round() {
+  for (const Handle object : round_.value().matched) {
+    if (graph_) {
+      partners_[matches_.at(object).stored].reset();
+    }
+    matches_.erase(object);
+  }
+  for (const std::size_t position : round_.value().taken) {
+    values_[position].taken = false;
+    ++values_waiting_;
+  }
+  round_.reset();
+}
+
+}  // namespace tensorkeep::train

@@ -1,0 +1,134 @@
+#include "storage/local/local_file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "storage/local/descriptor.h"
+#include "tensorkeep/error.h"
+
+namespace tensorkeep {
+namespace {
+
+class LocalReadableFile : public ReadableFile {
+ public:
+  // O_NONBLOCK keeps a named pipe from blocking the open; it means nothing to a regular file.
+  explicit LocalReadableFile(const std::string& path) : path_(path), descriptor_(path, O_RDONLY | O_NONBLOCK) {
+    struct stat status {};
+    if (!descriptor_ || fstat(descriptor_.number(), &status) != 0) {
+      throw_system_error(path_, "open", errno == ENOTDIR ? ENOENT : errno);
+    }
+    if (!S_ISREG(status.st_mode)) {
+      throw IoError(
+          fmt::format("{}: cannot open: it is {}", path_, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file"));
+    }
+    status_ = to_file_status(status);
+  }
+
+  const FileStatus& status() const override { return status_; }
+
+  std::size_t read(std::uint64_t offset, std::span<char> out) const override {
+    std::size_t done = 0;
+    while (done < out.size()) {
+      const ssize_t size = retry_interrupted([&] {
+        return pread(descriptor_.number(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+      });
+      if (size < 0) {
+        throw_system_error(path_, "read");
+      }
+      if (size == 0) {
+        break;
+      }
+      done += size;
+    }
+    return done;
+  }
+
+  std::shared_ptr<const char> map() const override {
+    const std::size_t size = status_.size;
+    void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
+    if (start == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+      return nullptr;
+    }
+    return {static_cast<const char*>(start), [start, size](const char*) { munmap(start, size); }};
+  }
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+  FileStatus status_;
+};
+
+Descriptor create_afresh(const std::string& path) {
+  for (;;) {
+    if (Descriptor descriptor(path, O_WRONLY | O_CREAT | O_EXCL); descriptor) {
+      return descriptor;
+    }
+    if (errno != EEXIST || (unlink(path.c_str()) != 0 && errno != ENOENT)) {
+      throw_system_error(path, "create");
+    }
+  }
+}
+
+class LocalWritableFile : public WritableFile {
+ public:
+  LocalWritableFile(const std::string& path, std::uint64_t size, bool durable)
+      : path_(path), descriptor_(create_afresh(path)), durable_(durable) {
+    // Reserving the blocks makes the writes cheaper, and shows a full disk before any time is spent.
+    const auto reserve = [&] { return fallocate(descriptor_.number(), 0, 0, static_cast<off_t>(size)); };
+    if (size >= kWorthReservingBytes && retry_interrupted(reserve) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
+      const int error_number = errno;
+      unlink(path.c_str());
+      throw_system_error(path_, fmt::format("reserve {} bytes", size), error_number);
+    }
+  }
+
+  void write(std::uint64_t offset, std::span<const char> bytes) override {
+    for (std::size_t done = 0; done < bytes.size();) {
+      const ssize_t size = retry_interrupted([&] {
+        return pwrite(descriptor_.number(), bytes.data() + done, bytes.size() - done,
+                      static_cast<off_t>(offset + done));
+      });
+      if (size <= 0) {
+        throw_system_error(path_, "write", size == 0 ? EIO : errno);
+      }
+      done += size;
+    }
+    const std::uint64_t passed = (offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
+    if (durable_ && passed > offset) {
+      // Only a head start for the disk, on all that is dirty up to here: the sync in `close` reports any failure.
+      sync_file_range(descriptor_.number(), 0, static_cast<off_t>(passed), SYNC_FILE_RANGE_WRITE);
+    }
+  }
+
+  void close() override {
+    if (durable_ && retry_interrupted([&] { return fsync(descriptor_.number()); }) != 0) {
+      throw_system_error(path_, "sync");
+    }
+    if (!descriptor_.close()) {
+      throw_system_error(path_, "close");
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kWorthReservingBytes = std::uint64_t{256} << 10U;
+  static constexpr std::uint64_t kWritebackBytes = std::uint64_t{4} << 20U;
+
+  std::string path_;
+  Descriptor descriptor_;
+  bool durable_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReadableFile> open_local_file(const std::string& path) {
+  return std::make_unique<LocalReadableFile>(path);
+}
+
+std::unique_ptr<WritableFile> create_local_file(const std::string& path, std::uint64_t size, bool durable) {
+  return std::make_unique<LocalWritableFile>(path, size, durable);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,163 @@
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "storage/local/descriptor.h"
+#include "storage/local/local_file.h"
+#include "tensorkeep/storage.h"
+
+namespace tensorkeep {
+namespace {
+
+std::string or_current_folder(const std::string& path) { return path.empty() ? "." : path; }
+
+bool means_absent(int error_number) { return error_number == ENOENT || error_number == ENOTDIR; }
+
+class LocalLock : public StorageLock {
+ public:
+  LocalLock(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
+  // The name goes first, while the lock is still held, so that nobody can lock a file that is about to vanish. A forked
+  // child shares the lock, but the claim is its parent's to end.
+  ~LocalLock() override {
+    if (getpid() == owner_) {
+      unlink(path_.c_str());
+    }
+  }
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+  pid_t owner_ = getpid();
+};
+
+class LocalStorage : public Storage {
+ public:
+  StorageTraits traits() const override { return {}; }
+
+  std::optional<FileStatus> status(const std::string& path) override {
+    struct stat found {};
+    if (stat(or_current_folder(path).c_str(), &found) == 0) {
+      return to_file_status(found);
+    }
+    if (means_absent(errno) || errno == ENAMETOOLONG) {
+      return std::nullopt;
+    }
+    throw_system_error(path, "look up");
+  }
+
+  std::vector<std::string> list(const std::string& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(or_current_folder(folder), error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    if (error && !means_absent(error.value())) {
+      throw_system_error(folder, "list", error.value());
+    }
+    return names;
+  }
+
+  std::unique_ptr<ReadableFile> open(const std::string& path) override { return open_local_file(path); }
+
+  std::unique_ptr<WritableFile> create(const std::string& path, std::uint64_t size, bool durable) override {
+    return create_local_file(path, size, durable);
+  }
+
+  void remove(const std::string& path) override {
+    if (std::remove(path.c_str()) != 0 && !means_absent(errno)) {
+      throw_system_error(path, "remove");
+    }
+  }
+
+  void make_folder(const std::string& path) override {
+    if (mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) {
+      throw_system_error(path, "make the folder");
+    }
+  }
+
+  void sync_folder(const std::string& folder) override {
+    const std::string path = or_current_folder(folder);
+    const Descriptor descriptor(path, O_RDONLY | O_DIRECTORY);
+    // EINVAL is how a file system says that it has no such operation.
+    if (!descriptor || (retry_interrupted([&] { return fsync(descriptor.number()); }) != 0 && errno != EINVAL)) {
+      throw_system_error(path, "sync the folder");
+    }
+  }
+
+  void rename(const std::string& from, const std::string& to) override {
+    if (std::rename(from.c_str(), to.c_str()) != 0) {
+      const int error_number = errno;
+      throw_system_error(from, "rename to " + to, error_number);
+    }
+  }
+
+  bool link(const std::string& from, const std::string& to) override {
+    if (::link(from.c_str(), to.c_str()) == 0) {
+      return true;
+    }
+    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS || errno == EMLINK) {
+      return false;
+    }
+    throw_system_error(to, "link");
+  }
+
+  std::unique_ptr<StorageLock> try_lock(const std::string& path) override {
+    for (;;) {
+      Descriptor descriptor(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+      if (!descriptor) {
+        throw_system_error(path, "create");
+      }
+      if (retry_interrupted([&] { return flock(descriptor.number(), LOCK_EX | LOCK_NB); }) != 0) {
+        if (errno == EWOULDBLOCK) {
+          return nullptr;
+        }
+        // Some network file systems are mounted without locks. Saving must still work there.
+        if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) {
+          throw_system_error(path, "lock");
+        }
+      }
+      // The last holder may have removed the file between our open and our lock.
+      struct stat locked {};
+      if (fstat(descriptor.number(), &locked) != 0) {
+        throw_system_error(path, "lock");
+      }
+      if (const std::optional<FileStatus> named = status(path);
+          named && named->version == to_file_status(locked).version) {
+        return std::make_unique<LocalLock>(path, std::move(descriptor));
+      }
+    }
+  }
+
+  bool is_locked(const std::string& path) override {
+    const Descriptor descriptor(path, O_RDONLY | O_NOFOLLOW);
+    // A file system without locks cannot tell, so there the holder counts as alive.
+    return descriptor ? retry_interrupted([&] { return flock(descriptor.number(), LOCK_SH | LOCK_NB); }) != 0
+                      : !means_absent(errno);
+  }
+
+  std::string canonical(const std::string& path) override {
+    std::error_code error;
+    std::filesystem::path resolved = std::filesystem::absolute(or_current_folder(path), error);
+    if (!error) {
+      resolved = std::filesystem::weakly_canonical(resolved, error);
+    }
+    if (error) {
+      throw_system_error(path, "resolve", error.value());
+    }
+    return resolved.has_filename() ? resolved : resolved.parent_path();
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> local_storage() {
+  static const auto storage = std::make_shared<LocalStorage>();
+  return storage;
+}
+
+}  // namespace tensorkeep

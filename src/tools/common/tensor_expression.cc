@@ -1,0 +1,292 @@
+#include "tools/common/tensor_expression.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "checkpoint/open_checkpoint.h"
+#include "codec/checksums.h"
+#include "core/memory.h"
+#include "tensor/cast.h"
+#include "tensor/copy.h"
+#include "tools/common/tool_input.h"
+
+namespace tensorkeep {
+namespace {
+
+/// How many elements of `input` to hold at once on the way to a caller, who has a batch of its own.
+std::int64_t tile_elements_of(const LazyTensor& input) {
+  const auto most = static_cast<std::int64_t>(LazyTensor::kLargestBatchBytes / 2 / input.element_bytes());
+  return std::clamp<std::int64_t>(most, 1, input.batch());
+}
+
+/// Memory for `count` elements. A thread reuses a small one for numbers, since new pages cost more than a cast.
+class TileBuffer {
+ public:
+  TileBuffer(DType dtype, std::int64_t count) {
+    const std::uint64_t bytes = count * element_size(dtype);
+    if (holds_strings(dtype) || bytes > format::kLargePieceBytes) {
+      own_ = allocate_tensor(dtype, {count});
+      data_ = own_.data();
+    } else {
+      data_ = reused_.emplace(std::exchange(spare(), {})).take(bytes).data();
+    }
+  }
+  ~TileBuffer() {
+    if (reused_) {
+      spare() = std::move(*reused_);
+    }
+  }
+  TileBuffer(const TileBuffer&) = delete;
+  TileBuffer& operator=(const TileBuffer&) = delete;
+
+  void* data() const { return data_; }
+
+ private:
+  static Scratch& spare() {
+    thread_local Scratch scratch;
+    return scratch;
+  }
+
+  Tensor own_;
+  std::optional<Scratch> reused_;
+  void* data_;
+};
+
+/// Passes `box` of `input` to `visit` a tile at a time, each with its place within the box.
+template <typename Visit>
+void for_each_lazy_tile(const LazyTensor& input, const Box& box, const Visit& visit) {
+  const std::int64_t most = std::min(tile_elements_of(input), volume(box));
+  const Tiling tiles(shape_of(box), most);
+  const TileBuffer buffer(input.dtype(), most);
+  for (std::int64_t index = 0; index < tiles.size(); ++index) {
+    const Box tile = tiles[index];
+    const MutableTensorView values{input.dtype(), shape_of(tile), buffer.data()};
+    input.fill(offset_by(tile, box), values);
+    visit(tile, TensorView(values));
+  }
+}
+
+class StoredValue final : public LazyTensor {
+ public:
+  StoredValue(const Reader& reader, const TensorInfo& tensor, std::uint64_t element_bytes)
+      : LazyTensor(tensor.dtype, tensor.shape, element_bytes, batch_bytes(reader, tensor) / element_bytes, false),
+        reader_(reader),
+        tensor_(tensor) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override { reader_.read_into(tensor_.name, out, box); }
+
+ private:
+  /// A small batch stays in cache. But a piece that is not large has one checksum, so any read of it reads it all, and
+  /// if slices lie side by side, every batch touches each of them.
+  static std::uint64_t batch_bytes(const Reader& reader, const TensorInfo& tensor) {
+    constexpr std::uint64_t kInCacheBytes = std::uint64_t{1} << 20U;
+    const auto cuts_rows = [&](const Slice& slice) {
+      const Shape sizes = shape_of(resolve(slice, tensor.shape));
+      return !sizes.empty() && !std::equal(sizes.begin() + 1, sizes.end(), tensor.shape.begin() + 1);
+    };
+    if (std::ranges::any_of(tensor.slices, cuts_rows)) {
+      return kLargestBatchBytes;
+    }
+    const std::uint64_t request = OpenCheckpoint::of(reader).source().files().storage().traits().request_bytes;
+    if (!tensor.slices.empty() || tensor.bytes <= format::kLargePieceBytes) {
+      return std::max(format::kLargePieceBytes, request);
+    }
+    return round_up(std::max(kInCacheBytes, request), holds_strings(tensor.dtype) ? 1 : clean_cut_bytes(tensor));
+  }
+
+  /// A batch that ends within a row is fetched as several boxes, and each reads the whole chunk that they share. So
+  /// batches are multiples of both a row and a chunk, unless that would make them large.
+  static std::uint64_t clean_cut_bytes(const TensorInfo& tensor) {
+    const std::uint64_t row = tensor.bytes / tensor.shape[0];
+    const std::uint64_t chunks = row / std::gcd(row, format::kChunkBytes);
+    return (chunks <= format::chunk_count(format::kLargePieceBytes) ? chunks : 1) * format::kChunkBytes;
+  }
+
+  const Reader& reader_;
+  const TensorInfo& tensor_;
+};
+
+class CastValue final : public LazyTensor {
+ public:
+  CastValue(Lazy input, DType dtype, std::atomic<bool>& lost)
+      : LazyTensor(dtype, input->shape(), element_size(dtype), input->batch(), input->needs_spill()),
+        input_(std::move(input)),
+        lost_(lost) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    for_each_lazy_tile(*input_, box, [&](const Box& tile, const TensorView& values) {
+      const MutableTensorView target = subview(out, tile);
+      const bool in_place = is_dense(target);
+      Tensor dense = in_place ? Tensor() : allocate_tensor(dtype(), values.shape);
+      if (cast_elements(values.dtype, values.data, dtype(), in_place ? target.data : dense.data(), volume(tile)) > 0) {
+        lost_ = true;
+      }
+      if (!in_place) {
+        copy_elements(dense.view(), target);
+      }
+    });
+  }
+
+ private:
+  Lazy input_;
+  std::atomic<bool>& lost_;
+};
+
+class PermutedValue final : public LazyTensor {
+ public:
+  /// A batch of the result is spread over all of the input, so batches are as large as they may be.
+  PermutedValue(Lazy input, const std::vector<std::size_t>& axes)
+      : LazyTensor(input->dtype(), in_order_of(axes, input->shape()), input->element_bytes(), kLargestBatchBytes,
+                   input->needs_spill()),
+        input_(std::move(input)),
+        inverse_(inverse_permutation(axes)) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    const Strides strides = out.strides.empty() ? dense_strides(out.dtype, out.shape) : out.strides;
+    const MutableTensorView as_input{out.dtype, in_order_of(inverse_, out.shape), out.data,
+                                     in_order_of(inverse_, strides)};
+    for_each_lazy_tile(*input_, in_order_of(inverse_, box), [&](const Box& tile, const TensorView& values) {
+      copy_elements(values, subview(as_input, tile));
+    });
+  }
+
+ private:
+  Lazy input_;
+  std::vector<std::size_t> inverse_;
+};
+
+class ReshapedValue final : public LazyTensor {
+ public:
+  ReshapedValue(Lazy input, Shape shape) : LazyTensor(*input, std::move(shape)), input_(std::move(input)) {}
+
+  /// The two shapes have only runs of positions in common, so this fetches the run that spans the box.
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    const std::int64_t first = first_position(box, shape());
+    const std::int64_t end = end_position(box, shape());
+    if (end - first == volume(box) && is_dense(out)) {
+      fetch_run(first, end - first, out.data);
+      return;
+    }
+    const std::int64_t step = std::min(tile_elements_of(*input_), end - first);
+    const TileBuffer buffer(dtype(), step);
+    for (std::int64_t position = first; position < end; position += step) {
+      for (const Box& run : boxes_of_run(shape(), position, std::min(step, end - position))) {
+        if (const std::optional<Box> common = intersect(run, box)) {
+          fetch_run(first_position(run, shape()), volume(run), buffer.data());
+          copy_elements(subview(TensorView{dtype(), shape_of(run), buffer.data()}, relative_to(*common, run)),
+                        subview(out, relative_to(*common, box)));
+        }
+      }
+    }
+  }
+
+ private:
+  void fetch_run(std::int64_t first, std::int64_t count, void* out) const {
+    for (const Box& box : boxes_of_run(input_->shape(), first, count)) {
+      input_->fill(box, {dtype(), shape_of(box), out});
+      out = static_cast<char*>(out) + volume(box) * element_size(dtype());
+    }
+  }
+
+  Lazy input_;
+};
+
+class ConcatenatedValue final : public LazyTensor {
+ public:
+  ConcatenatedValue(std::vector<Lazy> inputs, std::size_t axis, Shape shape, std::uint64_t batch)
+      : LazyTensor(inputs[0]->dtype(), std::move(shape),
+                   std::ranges::max(inputs, {}, &LazyTensor::element_bytes)->element_bytes(), batch,
+                   std::ranges::any_of(inputs, &LazyTensor::needs_spill)),
+        inputs_(std::move(inputs)),
+        axis_(axis) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    Box place = whole_box(shape());
+    for (const Lazy& input : inputs_) {
+      place[axis_].length = input->shape()[axis_];
+      if (const std::optional<Box> common = intersect(place, box)) {
+        input->fill(relative_to(*common, place), subview(out, relative_to(*common, box)));
+      }
+      place[axis_].start += place[axis_].length;
+    }
+  }
+
+ private:
+  std::vector<Lazy> inputs_;
+  std::size_t axis_;
+};
+
+class PartOfValue final : public LazyTensor {
+ public:
+  PartOfValue(Lazy input, Box box)
+      : LazyTensor(*input, shape_of(box)), input_(std::move(input)), box_(std::move(box)) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override { input_->fill(offset_by(box, box_), out); }
+
+ private:
+  Lazy input_;
+  Box box_;
+};
+
+}  // namespace
+
+LazyTensor::LazyTensor(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch, bool needs_spill)
+    : dtype_(dtype),
+      needs_spill_(needs_spill),
+      shape_(std::move(shape)),
+      element_bytes_(element_bytes),
+      batch_(
+          static_cast<std::int64_t>(std::max<std::uint64_t>(std::min(batch, kLargestBatchBytes / element_bytes), 1))) {}
+
+Lazy lazy_stored(const Reader& reader, const TensorInfo& tensor) {
+  return std::make_shared<StoredValue>(reader, tensor, bytes_per_element(tensor));
+}
+
+Lazy lazy_cast(Lazy input, DType dtype, std::atomic<bool>& lost) {
+  return std::make_shared<CastValue>(std::move(input), dtype, lost);
+}
+
+Lazy lazy_permuted(Lazy input, const std::vector<std::size_t>& axes) {
+  return std::ranges::is_sorted(axes) ? input : std::make_shared<PermutedValue>(std::move(input), axes);
+}
+
+Lazy lazy_reshaped(Lazy input, Shape shape) {
+  return std::make_shared<ReshapedValue>(std::move(input), std::move(shape));
+}
+
+Lazy lazy_concatenated(std::vector<Lazy> inputs, std::size_t axis) {
+  Shape shape = inputs[0]->shape();
+  shape[axis] = 0;
+  std::uint64_t batch = 0;
+  for (const Lazy& input : inputs) {
+    if (__builtin_add_overflow(shape[axis], input->shape()[axis], &shape[axis])) {
+      throw UnsupportedError("the concatenated axis would be too long");
+    }
+    batch += input->batch();
+  }
+  return std::make_shared<ConcatenatedValue>(std::move(inputs), axis, std::move(shape), batch);
+}
+
+Lazy lazy_part(Lazy input, Box box) { return std::make_shared<PartOfValue>(std::move(input), std::move(box)); }
+
+StreamedTensor stream_of(const LazyTensor& value) {
+  return {value.dtype(), value.shape(),
+          [&value](const Slice& part, const MutableTensorView& out) {
+            if (volume(part) > 0) {
+              value.fill(part, out);
+            }
+          },
+          value.batch() * value.element_bytes(),
+          (value.element_bytes() - element_size(value.dtype())) * element_count(value.shape())};
+}
+
+std::vector<std::size_t> inverse_permutation(const std::vector<std::size_t>& axes) {
+  std::vector<std::size_t> inverse(axes.size());
+  for (std::size_t position = 0; position < axes.size(); ++position) {
+    inverse[axes[position]] = position;
+  }
+  return inverse;
+}
+
+}  // namespace tensorkeep

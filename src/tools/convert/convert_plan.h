@@ -1,0 +1,127 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/convert.h"
+#include "tools/common/object_names.h"
+#include "tools/common/tensor_expression.h"
+#include "tools/convert/rules.h"
+
+/// The stages of a conversion: select the inputs, map them to outputs, and bring the object graph into line.
+namespace tensorkeep {
+
+/// Whether `format` holds only whole tensors under plain names: no slices and no object graph.
+inline bool is_export(Format format) { return format == Format::kSafetensors || format == Format::kNpz; }
+
+/// The patterns and rules of ConvertOptions, compiled, so that a wrong call is refused before a checkpoint is opened.
+struct ConvertRequest {
+  explicit ConvertRequest(const ConvertOptions& given);
+
+  const ConvertOptions& options;
+  std::vector<NamePattern> include;
+  std::vector<NamePattern> exclude;
+  std::vector<NamePattern> rename;
+  std::vector<NamePattern> transpose;
+  std::vector<Rule> rules;
+};
+
+/// A tensor of the source that is kept. Tensors are given by their position in Reader::tensors.
+struct ConvertInput {
+  std::size_t tensor = 0;
+  /// The one that supplies the numbers: itself, or its moving average.
+  std::size_t value = 0;
+};
+
+struct ConvertOutput {
+  Conversion::Written written;
+  Lazy value;
+  /// The first tensor that it is made from.
+  std::size_t tensor = 0;
+  /// Whether it is all that is made from just that tensor, and so stands for the same object.
+  bool is_sole = true;
+  /// Whether an option or a rule chose its name.
+  bool is_renamed = false;
+  bool keeps_layout = true;
+};
+
+/// What the stages share. Values refer to it, so it stays in one place.
+struct ConvertPlan {
+  ConvertPlan(Reader source, Format target);
+
+  /// The names that a pattern may match for a tensor, in the order in which to try them.
+  std::vector<std::string> names_of(std::size_t tensor) const;
+
+  /// Those from which a new name may be made. In a graph that is a path, and a slot has none: it follows its variable.
+  std::vector<std::string> renamable_names_of(std::size_t tensor) const;
+
+  /// Its place in the object graph, or null.
+  const ObjectPlace* place_of(std::size_t tensor) const;
+
+  void leave_out(std::size_t tensor, std::string reason);
+
+  /// Throws an InvalidArgumentError that says that `what` matches no tensor, and shows names that there are.
+  [[noreturn]] void refuse_unmatched(const std::string& what) const;
+
+  Reader reader;
+  Format format;
+  std::optional<train::ObjectGraph> graph;
+  std::vector<std::optional<ObjectPlace>> places;
+  /// Whether the result is an object checkpoint too.
+  bool keeps_graph = false;
+
+  /// The values of a tensor: the stored ones, unless another tool supplies its own.
+  std::function<Lazy(const TensorInfo&)> value_of = [this](const TensorInfo& tensor) {
+    return lazy_stored(reader, tensor);
+  };
+  /// Sorted names of tensors that cannot be read, and so are left out.
+  std::span<const std::string> lost;
+  /// Whether the user could have asked for moving averages to be promoted.
+  bool offers_promotion = false;
+
+  std::vector<ConvertInput> inputs;
+  std::vector<ConvertOutput> outputs;
+  std::vector<Conversion::LeftOut> left_out;
+  /// For each tensor, whether a cast of it has met a value that the new dtype cannot express.
+  std::vector<std::atomic<bool>> cast_lost;
+  Spill spill;
+};
+
+/// The patterns of one option, and whether each has matched.
+class TrackedPatterns {
+ public:
+  TrackedPatterns(std::span<const NamePattern> patterns, std::string_view option)
+      : patterns_(patterns), option_(option), matched_(patterns.size()) {}
+
+  /// Whether any pattern matches any of `names`.
+  bool match_any(std::span<const std::string> names);
+
+  /// What the first pattern that matches makes of the first name that it matches, given a replacement for each.
+  std::optional<std::string> rewrite(std::span<const std::string> names,
+                                     std::span<const ConvertOptions::Rename> renames);
+
+  void require_each_matched(const ConvertPlan& plan) const;
+
+ private:
+  std::span<const NamePattern> patterns_;
+  std::string_view option_;
+  std::vector<bool> matched_;
+};
+
+/// Runs all the stages, and writes the result. The destination must have passed check_destination.
+Conversion carry_out(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination);
+
+/// Fills `inputs`. The tensor that holds the object graph is never among them.
+void select_inputs(const ConvertRequest& request, ConvertPlan& plan);
+
+/// Fills `outputs`. If the graph is kept, a renamed output's name is a path in it, until edit_object_graph has run.
+void map_inputs(const ConvertRequest& request, ConvertPlan& plan);
+
+/// Edits the graph so that it leads to just the outputs, names each output by its key there, and leaves out the slots
+/// of variables that are gone. Returns the new graph's bytes, or nothing if the stored ones still hold.
+std::optional<std::string> edit_object_graph(ConvertPlan& plan, bool strip_optimizer);
+
+}  // namespace tensorkeep

@@ -1,0 +1,279 @@
+#include "tools/convert/rule_steps.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+
+#include "core/limits.h"
+#include "core/text.h"
+#include "tensor/cast.h"
+#include "tensor/dtypes.h"
+
+namespace tensorkeep {
+namespace {
+
+using StepKind = RuleStep::Kind;
+using StepNumbers = std::vector<std::int64_t>;
+
+struct StepSyntax {
+  std::string_view name;
+  std::size_t fewest;
+  std::size_t most;
+  std::string_view usage;
+};
+
+constexpr std::size_t kAnyCount = -1;
+
+/// In the order of RuleStep::Kind.
+constexpr std::array kStepSyntax = std::to_array<StepSyntax>({
+    {"transpose", 0, 0, "transpose"},
+    {"permute", 1, limits::kRank, "permute AXIS..."},
+    {"reshape", 0, limits::kRank, "reshape SIZE... [from SIZE...]"},
+    {"squeeze", 0, 1, "squeeze [AXIS]"},
+    {"unsqueeze", 1, 1, "unsqueeze AXIS"},
+    {"concatenate", 1, kAnyCount, "concatenate AXIS [SIZE...]"},
+    {"split", 1, kAnyCount, "split AXIS [SIZE...]"},
+    {"cast", 1, 1, "cast DTYPE [from DTYPE]"},
+});
+
+/// Commas and brackets count as spaces, so that a shape can be pasted.
+StepNumbers parse_step_numbers(std::span<const std::string> words) {
+  StepNumbers numbers;
+  for (std::string word : words) {
+    std::ranges::replace_if(
+        word, [](char c) { return std::string_view("[]()").find(c) != std::string_view::npos; }, ',');
+    for (const std::string_view digits : split_at(word, ',')) {
+      if (digits.empty()) {
+        continue;
+      }
+      const char* end = digits.data() + digits.size();
+      if (const auto [stop, error] = std::from_chars(digits.data(), end, numbers.emplace_back());
+          stop != end || error != std::errc()) {
+        throw InvalidArgumentError(fmt::format("{} is not a whole number", quote(digits)));
+      }
+    }
+  }
+  return numbers;
+}
+
+void require_step_sizes(std::span<const std::int64_t> sizes, int most_unknown) {
+  if (std::ranges::count(sizes, -1) > most_unknown || std::ranges::any_of(sizes, [](auto size) { return size < -1; })) {
+    throw InvalidArgumentError(most_unknown == 0 ? "a size cannot be negative"
+                                                 : "only one size can be -1, and none can be less");
+  }
+}
+
+void require_sound_numbers(const RuleStep& step) {
+  if (step.kind == StepKind::kPermute) {
+    StepNumbers in_order(step.numbers.size());
+    std::iota(in_order.begin(), in_order.end(), 0);
+    if (!std::ranges::is_permutation(step.numbers, in_order)) {
+      throw InvalidArgumentError(fmt::format("permute must list each axis from 0 to {} once", in_order.back()));
+    }
+  } else if (step.kind == StepKind::kReshape) {
+    require_step_sizes(step.numbers, 1);
+    require_step_sizes(step.from_numbers.value_or(StepNumbers()), 1);
+  } else if (step.kind == StepKind::kConcatenate || step.kind == StepKind::kSplit) {
+    require_step_sizes(std::span(step.numbers).subspan(1), 0);
+  }
+}
+
+/// A negative axis counts from the end.
+std::size_t step_axis(std::int64_t axis, std::size_t rank) {
+  const auto count = static_cast<std::int64_t>(rank);
+  if (axis < -count || axis >= count) {
+    throw MismatchError(fmt::format("there is no axis {}", axis));
+  }
+  return axis < 0 ? axis + count : axis;
+}
+
+std::vector<std::size_t> step_permutation(const RuleStep& step, std::size_t rank) {
+  std::vector<std::size_t> axes(step.numbers.begin(), step.numbers.end());
+  if (step.kind == StepKind::kTranspose) {
+    axes.resize(rank);
+    std::iota(axes.rbegin(), axes.rend(), 0);
+  }
+  if (axes.size() != rank) {
+    throw MismatchError("the number of axes differs");
+  }
+  return axes;
+}
+
+Shape shape_after_reshape(Shape shape, std::int64_t count) {
+  if (const auto unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
+    *unknown = 1;
+    *unknown = count / std::max<std::int64_t>(element_count(shape), 1);
+  }
+  if (element_count(shape) != count) {
+    throw MismatchError("the number of elements differs");
+  }
+  return shape;
+}
+
+Shape shape_after(const RuleStep& step, Shape shape) {
+  if (step.kind == StepKind::kReshape) {
+    return shape_after_reshape(step.numbers, element_count(shape));
+  }
+  if (step.kind == StepKind::kUnsqueeze) {
+    shape.insert(shape.begin() + step_axis(step.numbers[0], shape.size() + 1), 1);
+  } else if (step.numbers.empty()) {
+    std::erase(shape, 1);
+  } else if (const auto axis = shape.begin() + step_axis(step.numbers[0], shape.size()); *axis == 1) {
+    shape.erase(axis);
+  } else {
+    throw MismatchError("the size of that axis is not 1");
+  }
+  return shape;
+}
+
+Lazy concatenate_values(const RuleStep& step, std::vector<Lazy> values) {
+  const std::size_t axis = step_axis(step.numbers[0], values[0]->shape().size());
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    Shape expected = values[0]->shape();
+    const Shape& shape = values[index]->shape();
+    expected[axis] = step.numbers.size() > 1 ? step.numbers[index + 1] : axis < shape.size() ? shape[axis] : 0;
+    if (shape != expected || values[index]->dtype() != values[0]->dtype()) {
+      throw MismatchError(fmt::format("part {} would have to be {} {}", index + 1, dtype_name(values[0]->dtype()),
+                                      shape_text(expected)));
+    }
+  }
+  return lazy_concatenated(std::move(values), axis);
+}
+
+std::vector<Lazy> split_value(const RuleStep& step, const Lazy& value, std::size_t parts) {
+  const std::size_t axis = step_axis(step.numbers[0], value->shape().size());
+  const std::int64_t total = value->shape()[axis];
+  const bool is_even = step.numbers.size() == 1;
+  Box box = whole_box(value->shape());
+  std::vector<Lazy> values;
+  for (std::size_t part = 0; part < parts; ++part) {
+    const std::int64_t left = total - box[axis].start;
+    box[axis].length = is_even ? total / static_cast<std::int64_t>(parts) : step.numbers[part + 1];
+    if (box[axis].length > left || (part + 1 == parts && box[axis].length != left)) {
+      throw MismatchError(is_even ? fmt::format("{} does not divide into {} equal parts", total, parts)
+                                  : fmt::format("the sizes do not add up to {}", total));
+    }
+    values.push_back(lazy_part(value, box));
+    box[axis].start += box[axis].length;
+  }
+  return values;
+}
+
+std::vector<Lazy> values_after(const RuleStep& step, std::vector<Lazy> values, std::size_t parts, Spill& spill) {
+  if (step.kind == StepKind::kConcatenate) {
+    return {concatenate_values(step, std::move(values))};
+  }
+  if (step.kind == StepKind::kSplit) {
+    return split_value(step, values[0], parts);
+  }
+  for (Lazy& value : values) {
+    if (step.kind == StepKind::kTranspose || step.kind == StepKind::kPermute) {
+      value = spill.permuted(value, step_permutation(step, value->shape().size()));
+    } else if (step.kind != StepKind::kCast) {
+      value = lazy_reshaped(value, shape_after(step, value->shape()));
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+RuleStep RuleStep::parse(std::span<const std::string> words) {
+  const std::string name = words.empty() ? "" : words[0];
+  const auto* syntax = std::ranges::find(kStepSyntax, name, &StepSyntax::name);
+  if (syntax == kStepSyntax.end()) {
+    throw InvalidArgumentError(
+        fmt::format("{} is not a step; use transpose, permute, reshape, squeeze, unsqueeze, concatenate, split or cast",
+                    quote(name)));
+  }
+  RuleStep step{static_cast<Kind>(syntax - kStepSyntax.begin())};
+  const auto from = std::ranges::find(words, "from");
+  const bool has_from = from != words.end();
+  const std::span<const std::string> arguments(words.begin() + 1, from);
+  const std::span<const std::string> from_arguments(has_from ? from + 1 : from, words.end());
+  const bool is_cast = step.kind == Kind::kCast;
+  if (!is_cast) {
+    step.numbers = parse_step_numbers(arguments);
+    step.from_numbers = has_from ? std::optional(parse_step_numbers(from_arguments)) : std::nullopt;
+  }
+  const std::size_t count = is_cast ? arguments.size() : step.numbers.size();
+  const bool from_fits = !has_from || step.kind == Kind::kReshape || (is_cast && from_arguments.size() == 1);
+  if (count < syntax->fewest || count > syntax->most || !from_fits) {
+    throw InvalidArgumentError(fmt::format("write this step as: {}", syntax->usage));
+  }
+  if (is_cast) {
+    step.dtype = parse_numeric_dtype(arguments[0]);
+    step.from_dtype = has_from ? std::optional(parse_numeric_dtype(from_arguments[0])) : std::nullopt;
+  }
+  require_sound_numbers(step);
+  return step;
+}
+
+RuleStep RuleStep::inverse() const {
+  const auto require = [&](bool is_said, std::string_view what) {
+    if (!is_said) {
+      throw InvalidArgumentError(fmt::format("'{}' cannot be reversed without {}", to_string(), what));
+    }
+  };
+  switch (kind) {
+    case Kind::kPermute: {
+      const std::vector<std::size_t> axes = inverse_permutation({numbers.begin(), numbers.end()});
+      return {kind, {axes.begin(), axes.end()}};
+    }
+    case Kind::kReshape:
+      require(from_numbers.has_value(), "'from' and the sizes on the left");
+      return {kind, from_numbers.value_or(numbers)};
+    case Kind::kSqueeze:
+      require(!numbers.empty(), "its axis");
+      return {Kind::kUnsqueeze, numbers};
+    case Kind::kUnsqueeze:
+      return {Kind::kSqueeze, numbers};
+    case Kind::kConcatenate:
+      return {Kind::kSplit, numbers};
+    case Kind::kSplit:
+      return {Kind::kConcatenate, numbers};
+    case Kind::kCast:
+      require(from_dtype.has_value(), "'from' and the dtype on the left");
+      return {.kind = kind, .dtype = from_dtype.value_or(dtype)};
+    default:
+      return *this;
+  }
+}
+
+std::string RuleStep::to_string() const {
+  std::string text(kStepSyntax.at(static_cast<std::size_t>(kind)).name);
+  for (const std::int64_t number : numbers) {
+    text += fmt::format(" {}", number);
+  }
+  return kind == Kind::kCast ? fmt::format("{} {}", text, dtype_name(dtype)) : text;
+}
+
+void RuleStep::apply(std::vector<Lazy>& values, std::size_t parts, Spill& spill) const {
+  try {
+    values = values_after(*this, values, parts, spill);
+  } catch (const MismatchError& error) {
+    std::string shapes;
+    for (const Lazy& value : values) {
+      shapes.append(shapes.empty() ? "" : ", ").append(shape_text(value->shape()));
+    }
+    throw MismatchError(fmt::format("'{}' does not fit {}: {}", to_string(), shapes, error.what()));
+  }
+}
+
+DType parse_numeric_dtype(std::string_view name) {
+  if (const std::optional<DType> dtype = dtype_from_name(name); dtype && is_numeric(*dtype)) {
+    return *dtype;
+  }
+  std::string names;
+  for (const DTypeTraits& traits : known_dtypes()) {
+    if (is_numeric(traits.dtype)) {
+      names.append(names.empty() ? "" : ", ").append(traits.name);
+    }
+  }
+  throw InvalidArgumentError(fmt::format("{} is not a numeric dtype; these are: {}", quote(name), names));
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,149 @@
+#include "tensorkeep/listing.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
+
+#include <array>
+#include <map>
+#include <memory>
+
+#include "checkpoint/open_checkpoint.h"
+#include "core/errors.h"
+#include "engine/read/file_signatures.h"
+#include "tools/common/roles.h"
+#include "tools/common/tensor_aliases.h"
+#include "tools/common/tile_scan.h"
+#include "tools/common/tool_input.h"
+#include "tools/inspect/statistics.h"
+
+namespace tensorkeep {
+namespace {
+
+class Sha256 {
+ public:
+  Sha256() { require(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1); }
+
+  void add(const void* bytes, std::size_t size) { require(EVP_DigestUpdate(context_.get(), bytes, size) == 1); }
+
+  std::string finish() {
+    std::array<unsigned char, 32> digest{};
+    require(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) == 1);
+    return fmt::format("{:02x}", fmt::join(digest, ""));
+  }
+
+ private:
+  static void require(bool succeeded) {
+    if (!succeeded) {
+      throw UnsupportedError("OpenSSL cannot compute SHA-256");
+    }
+  }
+
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+void hash_tile(Sha256& hash, const Tile& tile) {
+  const TensorView& values = tile.values[0];
+  if (!holds_strings(values.dtype)) {
+    hash.add(values.data, tile.count * element_size(values.dtype));
+    return;
+  }
+  for (const std::string& text : std::span(static_cast<const std::string*>(values.data), tile.count)) {
+    const std::uint64_t length = text.size();
+    hash.add(&length, sizeof length);
+    hash.add(text.data(), text.size());
+  }
+}
+
+std::vector<std::string> compute_digests(const Listing& listing, const IoOptions& io) {
+  std::vector<std::string> digests(listing.tensors.size());
+  std::vector<std::unique_ptr<Sha256>> running(listing.tensors.size());
+  TileScan({&listing.checkpoint, 1}, listing.tensors, io).visit_in_order([&](const Tile& tile) {
+    const TensorInfo& tensor = *listing.tensors[tile.tensor];
+    if (tensor.dtype == DType::kVariant) {
+      return;
+    }
+    std::unique_ptr<Sha256>& hash = running[tile.tensor];
+    if (!hash) {
+      hash = std::make_unique<Sha256>();
+    }
+    hash_tile(*hash, tile);
+    if (tile.first + static_cast<std::int64_t>(tile.count) == element_count(tensor.shape)) {
+      digests[tile.tensor] = std::exchange(hash, nullptr)->finish();
+    }
+  });
+  return digests;
+}
+
+void add_to_total(Total& total, const TensorInfo& tensor) {
+  ++total.tensors;
+  total.bytes += tensor.bytes;
+  // An entry that is too damaged to read is still listed. It has no size, and its shape may be anything.
+  total.elements += tensor.bytes == 0 ? 0 : element_count(tensor.shape);
+}
+
+/// A sound index says nothing of the data. Where looking is cheap, a listing should not pass for a clean bill of
+/// health.
+void warn_of_short_files(const Reader& reader, const IoOptions& io) {
+  const Source& source = OpenCheckpoint::of(reader).source();
+  Storage& storage = source.files().storage();
+  if (!storage.traits().is_file_system) {
+    return;
+  }
+  for (const auto& [file, size] : needed_file_sizes(reader)) {
+    const std::string path = source.files().path(file);
+    if (const std::optional<FileStatus> status = storage.status(path); !status || status->size < size) {
+      const std::optional<ForeignFile> foreign = identify_foreign_file(storage, path);
+      warn(io, fmt::format("{} is {}, so not all of these tensors can be read; `tensorkeep verify` says which", path,
+                           !status   ? "missing"
+                           : foreign ? foreign->what
+                                     : "cut short"));
+      return;
+    }
+  }
+}
+
+void add_roles(Listing& listing) {
+  const std::vector<Role> roles = find_roles(listing.checkpoint).of_tensor;
+  std::map<Role, Total> totals;
+  for (const TensorInfo* tensor : listing.tensors) {
+    const Role role = roles[tensor - listing.checkpoint.tensors().data()];
+    listing.roles.push_back(role_name(role));
+    add_to_total(totals.try_emplace(role, Total{role_name(role)}).first->second, *tensor);
+  }
+  for (const auto& [role, total] : totals) {
+    listing.by_role.push_back(total);
+  }
+}
+
+}  // namespace
+
+Listing list_tensors(std::string_view path, const ListOptions& options) {
+  const NameFilter filter(options.include, options.exclude);
+  Listing listing{open_for_tool(path, options.io)};
+  std::optional<TensorAliases> aliases;
+  if (!options.include.empty() || !options.exclude.empty()) {
+    aliases.emplace(listing.checkpoint);
+  }
+  for (const TensorInfo& tensor : listing.checkpoint.tensors()) {
+    if (!aliases || aliases->is_kept(filter, tensor)) {
+      listing.tensors.push_back(&tensor);
+      add_to_total(listing.total, tensor);
+    }
+  }
+  if (!options.statistics && !options.sha256) {
+    warn_of_short_files(listing.checkpoint, options.io);
+  }
+  if (options.roles) {
+    add_roles(listing);
+  }
+  if (options.statistics) {
+    listing.statistics = compute_statistics(listing.checkpoint, listing.tensors, options.io);
+  }
+  if (options.sha256) {
+    listing.sha256 = compute_digests(listing, options.io);
+  }
+  return listing;
+}
+
+}  // namespace tensorkeep

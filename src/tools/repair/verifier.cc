@@ -1,0 +1,328 @@
+#include "tools/repair/verifier.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "checkpoint/open_checkpoint.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "folder/checkpoint_files.h"
+#include "folder/folder_state.h"
+#include "folder/inventory.h"
+#include "formats/file_names.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+#include "tensorkeep/object_graph.h"
+#include "tools/repair/mended_storage.h"
+
+namespace tensorkeep {
+namespace {
+
+const format::Catalogue& catalogue_of(const Reader& reader) { return OpenCheckpoint::of(reader).source().catalogue(); }
+
+/// The Error that `action` throws, if any.
+template <typename Action>
+std::optional<Error> error_from(const Action& action) {
+  try {
+    action();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+void make_problem_printable(Problem& problem) {
+  problem.description = Error(problem.description).what();
+  std::ranges::sort(problem.tensors);
+  problem.tensors.erase(std::unique(problem.tensors.begin(), problem.tensors.end()), problem.tensors.end());
+}
+
+}  // namespace
+
+Examination::Examination(std::string_view path, IoOptions io) : io_(std::move(io)), storage_(storage_for(path, io_)) {
+  Location location = locate_newest(path);
+  report_.path = location.path;
+  report_.format = location.format;
+  open(std::move(location));
+}
+
+Location Examination::locate_newest(std::string_view path) {
+  // Opening a folder falls back on an older checkpoint and warns. Here the reason for that is the thing to report.
+  std::vector<std::string> warnings;
+  IoOptions quiet = io_;
+  quiet.warn = [&](const std::string& message) { warnings.push_back(message); };
+  Location location = locate(*storage_, path, quiet);
+  const std::string state_file = location.state_file;
+  std::optional<format::StateFile> state;
+  std::optional<Error> damage;
+  if (!state_file.empty()) {
+    damage = error_from([&] { state = read_folder_state(*storage_, folder_of(state_file), base_name(state_file)); });
+  }
+  constexpr const char* kRepair = "repair it with `tensorkeep tidy FOLDER --apply`";
+  if (damage) {
+    report_.problems.push_back(
+        {Problem::Kind::kStateFile, state_file, cause_without_path(*damage, state_file), kRepair});
+  } else if (!state || state->state.model_checkpoint_path == location.path) {
+    std::ranges::for_each(warnings, [&](const std::string& message) { warn(io_, message); });
+  } else if (const std::string& newest = state->state.model_checkpoint_path; examine_checkpoint(*storage_, newest)) {
+    warn(io_, fmt::format("the newest checkpoint is not whole, so loading the folder gives {}", location.path));
+    return locate(*storage_, newest, io_);
+  } else {
+    report_.problems.push_back(
+        {Problem::Kind::kStateFile, state_file, fmt::format("its newest checkpoint, {}, is gone", newest), kRepair});
+  }
+  return location;
+}
+
+Reader Examination::open_exactly(const std::shared_ptr<Storage>& storage, Location location) {
+  IoOptions io = io_;
+  io.progress = [this](std::uint64_t done, std::uint64_t) {
+    if (io_.progress && total_bytes_ != 0) {
+      io_.progress(std::min(done_bytes_ + done, total_bytes_), total_bytes_);
+    }
+  };
+  return OpenCheckpoint::open(storage, std::move(location), {.io = std::move(io)});
+}
+
+void Examination::open(Location location) {
+  try {
+    reader_ = open_exactly(storage_, location);
+  } catch (const Error& error) {
+    if (location.format == Format::kV1) {
+      open_v1_remains(std::move(location));
+      return;
+    }
+    const bool is_bundle = location.format == Format::kV2;
+    report_.problems.push_back(
+        judge_unopened_file(*storage_, is_bundle ? index_path(location.path) : location.path, location.format, error));
+    // What befell the index has often befallen the data too.
+    for (const std::string& path : paths_in_folder(*storage_, folder_of(location.path))) {
+      const std::optional<ShardName> data = is_bundle ? parse_data_path(path) : std::nullopt;
+      if (data && base_name(data->prefix) == base_name(location.path)) {
+        if (std::optional<Problem> problem = judge_foreign_file(*storage_, path)) {
+          report_.problems.push_back(std::move(*problem));
+        }
+      }
+    }
+  }
+}
+
+void Examination::open_v1_remains(Location location) {
+  std::map<std::string, format::RecoveredTable> mended;
+  std::vector<std::string> usable;
+  for (const std::string& path : location.files) {
+    const Location alone{Format::kV1, path, {path}};
+    try {
+      open_exactly(storage_, alone);
+      usable.push_back(path);
+      continue;
+    } catch (const Error& error) {
+      report_.problems.push_back(judge_unopened_file(*storage_, path, Format::kV1, error));
+    }
+    // Its blocks have checksums of their own, so those before the damage are as good as ever.
+    error_from([&] {
+      const std::unique_ptr<ReadableFile> file = storage_->open(path);
+      if (const std::optional<format::RecoveredTable> table =
+              format::recover_table(file->status().size, ranges_of(*file))) {
+        const Reader remains = open_exactly(mended_storage(storage_, {{path, *table}}), alone);
+        Problem& problem = report_.problems.back();
+        std::uint64_t needed = table->kept;
+        for (std::size_t tensor = 0; tensor < remains.tensors().size(); ++tensor) {
+          if (error_from([&] { catalogue_of(remains).pieces(tensor); })) {
+            problem.tensors.push_back(remains.tensors()[tensor].name);
+            needed += remains.tensors()[tensor].bytes;
+          }
+        }
+        if (problem.kind == Problem::Kind::kCutShort && needed > file->status().size) {
+          problem.description += fmt::format("; about {} bytes are needed", needed);
+        }
+        mended.emplace(path, *table);
+        usable.push_back(path);
+      }
+    });
+  }
+  if (!usable.empty()) {
+    location.files = std::move(usable);
+    reader_ = open_exactly(mended_storage(storage_, std::move(mended)), std::move(location));
+  }
+}
+
+Verification Examination::check() {
+  if (reader_) {
+    check_extents();
+    check_checksums();
+    report_.tensors = reader_->tensors().size();
+  }
+  std::optional<std::string> stranger;
+  for (auto& [shard, evidence] : files_) {
+    if (!evidence.size) {
+      stranger = stranger ? *stranger : data_file_of_another_count(*storage_, evidence.path);
+      evidence.stranger = *stranger;
+    }
+    std::ranges::move(judge_data_file(*storage_, report_.format, std::move(evidence)),
+                      std::back_inserter(report_.problems));
+  }
+  for (auto& [cause, names] : unreadable_) {
+    report_.problems.push_back(
+        {Problem::Kind::kUnreadableTensor, report_.path, cause, or_salvage("get a complete copy"), std::move(names)});
+  }
+  for (const TensorInfo* tensor : intact_tensors()) {
+    ++report_.intact;
+    report_.intact_bytes += tensor->bytes;
+    // The checksums of V1 belong to its blocks, not to its pieces.
+    const std::span<const format::Piece> pieces = catalogue_of(*reader_).pieces(tensor - reader_->tensors().data());
+    report_.unchecked += report_.format == Format::kSafetensors && !pieces[0].checksums.whole ? 1 : 0;
+  }
+  check_object_graph();
+  for (Problem& problem : report_.problems) {
+    make_problem_printable(problem);
+    if (report_.intact == 0 && problem.next_step.ends_with(kOrSalvage)) {
+      problem.next_step.resize(problem.next_step.size() - kOrSalvage.size());
+    }
+  }
+  return std::move(report_);
+}
+
+std::vector<const TensorInfo*> Examination::intact_tensors() const {
+  std::vector<const TensorInfo*> tensors;
+  for (std::size_t tensor = 0; tensor < intact_.size(); ++tensor) {
+    if (intact_[tensor]) {
+      tensors.push_back(&reader_->tensors()[tensor]);
+    }
+  }
+  return tensors;
+}
+
+void Examination::check_object_graph() {
+  const TensorInfo* stored = reader_ ? reader_->find(train::kObjectGraphKey) : nullptr;
+  if (stored == nullptr || !intact_[stored - reader_->tensors().data()]) {
+    return;
+  }
+  Problem problem{Problem::Kind::kUnreadableTensor, report_.path,
+                  "its object graph names tensors that it does not hold, so restoring their objects will fail",
+                  "get a complete copy, or restore into objects that leave them out"};
+  const std::optional<Error> damage = error_from([&] {
+    const train::ObjectGraph graph = train::read_object_graph(*reader_).value();
+    for (const train::NodeId node : graph.order()) {
+      for (const train::ObjectNode::Attribute& attribute : graph.nodes()[node].attributes) {
+        if (train::tensors_of(*reader_, attribute).empty()) {
+          problem.tensors.push_back(attribute.key);
+        }
+      }
+    }
+  });
+  if (damage) {
+    report_.problems.push_back({Problem::Kind::kDamaged, report_.path, cause_without_path(*damage, report_.path),
+                                "get another copy; the tensors can still be read by their keys"});
+  } else if (!problem.tensors.empty()) {
+    report_.problems.push_back(std::move(problem));
+  }
+}
+
+void Examination::check_extents() {
+  const FileTable& table = OpenCheckpoint::of(*reader_).source().files();
+  intact_.assign(reader_->tensors().size(), true);
+  for (std::size_t tensor = 0; tensor < intact_.size(); ++tensor) {
+    std::span<const format::Piece> pieces;
+    if (const std::optional<Error> error = error_from([&] { pieces = catalogue_of(*reader_).pieces(tensor); })) {
+      note_unreadable(tensor, *error);
+    }
+    for (const format::Piece& piece : pieces) {
+      const auto [entry, is_new] = files_.try_emplace(piece.file);
+      FileEvidence& file = entry->second;
+      if (is_new) {
+        file.path = table.path(piece.file);
+        const std::optional<FileStatus> status = storage_->status(file.path);
+        file.size = status && !status->is_folder ? std::optional(status->size) : std::nullopt;
+      }
+      // Both are below 2^63, so the sum cannot wrap.
+      const std::uint64_t end = piece.offset + piece.size;
+      file.needed = std::max(file.needed, end);
+      if (file.size && end <= *file.size) {
+        file.present_bytes += piece.size;
+      } else {
+        file.beyond_the_end.push_back(reader_->tensors()[tensor].name);
+        intact_[tensor] = false;
+      }
+    }
+  }
+}
+
+void Examination::check_checksums() {
+  // Large enough to keep every thread busy, and small enough that reading a bad batch twice costs little.
+  constexpr std::uint64_t kBatchBytes = std::uint64_t{256} << 20U;
+  constexpr std::size_t kBatchTensors = 8192;
+  const std::span<const TensorInfo> tensors = reader_->tensors();
+  std::vector<std::size_t> order;
+  for (const TensorInfo* tensor : intact_tensors()) {
+    order.push_back(tensor - tensors.data());
+    total_bytes_ += tensor->bytes;
+  }
+  std::ranges::stable_sort(order, {}, [&](std::size_t tensor) {
+    const std::span<const format::Piece> pieces = catalogue_of(*reader_).pieces(tensor);
+    return pieces.empty() ? std::pair(0U, std::uint64_t{0}) : std::pair(pieces[0].file, pieces[0].offset);
+  });
+  for (std::span<const std::size_t> rest = order; !rest.empty();) {
+    std::uint64_t bytes = tensors[rest[0]].bytes;
+    std::size_t count = 1;
+    for (; count < std::min(rest.size(), kBatchTensors) && bytes + tensors[rest[count]].bytes <= kBatchBytes; ++count) {
+      bytes += tensors[rest[count]].bytes;
+    }
+    check_batch(rest.first(count));
+    done_bytes_ += bytes;
+    rest = rest.subspan(count);
+  }
+  total_bytes_ = 0;
+}
+
+void Examination::check_batch(std::span<const std::size_t> tensors) {
+  std::vector<ReadRequest> requests;
+  for (const std::size_t tensor : tensors) {
+    requests.push_back({reader_->tensors()[tensor].name});
+  }
+  if (!error_from([&] { reader_->check(requests); })) {
+    return;
+  }
+  if (reader_->replaced()) {
+    throw NotFoundError(report_.path + ": the checkpoint was replaced or removed while it was examined; try again");
+  }
+  std::ranges::for_each(tensors, [&](std::size_t tensor) { blame_pieces(tensor); });
+}
+
+void Examination::blame_pieces(std::size_t tensor) {
+  const TensorInfo& info = reader_->tensors()[tensor];
+  const auto require_whole = [&] { SliceMap(info).covering(whole_box(info.shape)); };
+  if (const std::optional<Error> error = info.slices.empty() ? std::nullopt : error_from(require_whole)) {
+    note_unreadable(tensor, *error);
+    return;
+  }
+  const std::span<const format::Piece> pieces = catalogue_of(*reader_).pieces(tensor);
+  for (std::size_t index = 0; index < pieces.size(); ++index) {
+    const ReadRequest piece{info.name, info.slices.empty() ? Slice() : info.slices[index]};
+    try {
+      reader_->check({&piece, 1});
+    } catch (const Error& error) {
+      FileEvidence& file = files_.at(pieces[index].file);
+      if (file.failed.empty()) {
+        file.first_failure = cause_without_path(error, file.path);
+        file.storage_failed = dynamic_cast<const IoError*>(&error) != nullptr;
+      }
+      file.failed.push_back(info.name);
+      file.failed_pieces.push_back(&pieces[index]);
+      intact_[tensor] = false;
+    }
+  }
+}
+
+void Examination::note_unreadable(std::size_t tensor, const Error& error) {
+  intact_[tensor] = false;
+  const std::string& name = reader_->tensors()[tensor].name;
+  // What a cut V1 file has lost is known already.
+  const auto explains = [&](const Problem& problem) { return std::ranges::binary_search(problem.tensors, name); };
+  if (std::ranges::none_of(report_.problems, explains)) {
+    unreadable_[error.what()].push_back(name);
+  }
+}
+
+}  // namespace tensorkeep
