@@ -27,10 +27,10 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 
-# Sets `result` to the C++ sources in and below the given folders.
+# Sets `result` to the C++ sources directly in the given folders.
 function(tensorkeep_sources result)
   list(TRANSFORM ARGN APPEND /*.cc)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 

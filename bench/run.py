@@ -15,7 +15,8 @@ import report
 from model import ROOT, Row, Setting
 from worker import Worker
 
-SUITES = ["engine", "saver", "objects", "convert", "arithmetic", "distributed", "reliability"]
+# Every module in suites/, with the headline rows first.
+SUITES = sorted((path.stem for path in (ROOT / "bench" / "suites").glob("[!_]*.py")), key=lambda n: (n != "engine", n))
 RESULTS = ROOT / "build" / "benchmark.json"
 
 # A peer this slow is not a close call, so its first run is its only one.

@@ -13,6 +13,14 @@ heading() {
   printf '\n== %s\n' "$*"
 }
 
+# stage TITLE COMMAND...: runs one step of the checks, and says how long it took.
+stage() {
+  local start=$SECONDS
+  heading "$1"
+  "${@:2}"
+  printf -- '-- %s: %d s\n' "$1" $((SECONDS - start))
+}
+
 install_debian_packages() {
   local package missing=() as_root=()
   for package in "$@"; do
@@ -63,9 +71,8 @@ configure() {
   cmake --preset "$1" --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE="$TEST_ENVIRONMENT/bin/python" >/dev/null
 }
 
-# build PRESET [TARGET]
+# build PRESET TARGET...
 build() {
-  heading "Building the preset $1"
   configure "$1"
-  cmake --build "build/$1" --target "${2:-all}"
+  stage "Building the preset $1" cmake --build "build/$1" --target "${@:2}"
 }

@@ -1,7 +1,17 @@
-tensorkeep_sources(sources platform core tensor storage codec engine formats folder group checkpoint series saver
-                   objects tools)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/mpi/[^/]+$")
 add_library(tensorkeep STATIC ${sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
+
+# In a unity build each folder is one unit, so a change recompiles only its own folder.
+set_target_properties(tensorkeep PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(RELATIVE_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} unit)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${unit})
+endforeach()
+
 include(${PROJECT_SOURCE_DIR}/cmake/Presets.cmake)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
 target_include_directories(tensorkeep
