@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -7,6 +6,7 @@
 
 #include "storage/local/descriptor.h"
 #include "storage/local/local_file.h"
+#include "storage/local/local_lock.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
@@ -15,24 +15,6 @@ namespace {
 std::string or_current_folder(const std::string& path) { return path.empty() ? "." : path; }
 
 bool means_absent(int error_number) { return error_number == ENOENT || error_number == ENOTDIR; }
-
-class LocalLock : public StorageLock {
- public:
-  LocalLock(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
-
-  // The name goes first, while the lock is still held, so that nobody can lock a file that is about to vanish. A forked
-  // child shares the lock, but the claim is its parent's to end.
-  ~LocalLock() override {
-    if (getpid() == owner_) {
-      unlink(path_.c_str());
-    }
-  }
-
- private:
-  std::string path_;
-  Descriptor descriptor_;
-  pid_t owner_ = getpid();
-};
 
 class LocalStorage : public Storage {
  public:
@@ -106,39 +88,9 @@ class LocalStorage : public Storage {
     throw_system_error(to, "link");
   }
 
-  std::unique_ptr<StorageLock> try_lock(const std::string& path) override {
-    for (;;) {
-      Descriptor descriptor(path, O_RDWR | O_CREAT | O_NOFOLLOW);
-      if (!descriptor) {
-        throw_system_error(path, "create");
-      }
-      if (retry_interrupted([&] { return flock(descriptor.number(), LOCK_EX | LOCK_NB); }) != 0) {
-        if (errno == EWOULDBLOCK) {
-          return nullptr;
-        }
-        // Some network file systems are mounted without locks. Saving must still work there.
-        if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) {
-          throw_system_error(path, "lock");
-        }
-      }
-      // The last holder may have removed the file between our open and our lock.
-      struct stat locked {};
-      if (fstat(descriptor.number(), &locked) != 0) {
-        throw_system_error(path, "lock");
-      }
-      if (const std::optional<FileStatus> named = status(path);
-          named && named->version == to_file_status(locked).version) {
-        return std::make_unique<LocalLock>(path, std::move(descriptor));
-      }
-    }
-  }
+  std::unique_ptr<StorageLock> try_lock(const std::string& path) override { return try_local_lock(path); }
 
-  bool is_locked(const std::string& path) override {
-    const Descriptor descriptor(path, O_RDONLY | O_NOFOLLOW);
-    // A file system without locks cannot tell, so there the holder counts as alive.
-    return descriptor ? retry_interrupted([&] { return flock(descriptor.number(), LOCK_SH | LOCK_NB); }) != 0
-                      : !means_absent(errno);
-  }
+  bool is_locked(const std::string& path) override { return is_locally_locked(path); }
 
   std::string canonical(const std::string& path) override {
     std::error_code error;
