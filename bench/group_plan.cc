@@ -49,12 +49,12 @@ void time_group_plan(int ranks, int tensors, int replicas) {
     offers[rank] = simulated_offer(rank / replicas, ranks / replicas, tensors);
   }
   std::optional<GroupPlan> plan;
-  std::string assignments;
-  const double planning = seconds_for([&] { assignments = plan.emplace(std::move(offers)).encode_assignments(); });
+  std::string shares;
+  const double planning = seconds_for([&] { shares = plan.emplace(std::move(offers)).encode_rank_shares(); });
 
   std::vector<std::string> receipts(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    receipts[rank] = simulated_receipt(decode_assignment(assignments, rank, tensors).items.size());
+    receipts[rank] = simulated_receipt(decode_rank_share(shares, rank, tensors).items.size());
   }
   std::size_t index_bytes = 0;
   const double indexing = seconds_for([&] {

@@ -44,7 +44,7 @@ class TreePrinter {
   }
 
   /// The tensors that no object accounts for.
-  std::size_t strays() const {
+  std::size_t orphans() const {
     std::set<const TensorInfo*> known = {reader_.find(train::kObjectGraphKey)};
     for (const NodeId id : graph_.order()) {
       for (const ObjectNode::Attribute& attribute : graph_.nodes()[id].attributes) {
@@ -226,8 +226,8 @@ Examples:
     }
     TreePrinter printer(reader, *graph, depth_, all_);
     printer.print_from(*top, from_.empty() ? path_to_print(reader.path()) : printable(from_));
-    if (const std::size_t strays = from_.empty() ? printer.strays() : 0; strays != 0) {
-      print_line(fmt::format("and {} outside the graph; see 'tensorkeep ls'", counted(strays, "tensor")));
+    if (const std::size_t orphans = from_.empty() ? printer.orphans() : 0; orphans != 0) {
+      print_line(fmt::format("and {} outside the graph; see 'tensorkeep ls'", counted(orphans, "tensor")));
     }
     return kExitFine;
   }

@@ -37,8 +37,8 @@ test::DiskImage as_safetensors(const test::DiskImage& fixtures, const std::strin
 
 /// The first part is the JSON and the second the data. The length, and the header's checksum if it has one, are added.
 bool run_safetensors(std::string_view input) {
-  constexpr std::string_view kSealKey = R"(header_crc32c":")";
-  constexpr std::size_t kSealDigits = 8;
+  constexpr std::string_view kHeaderCrcKey = R"(header_crc32c":")";
+  constexpr std::size_t kHeaderCrcDigits = 8;
   const std::vector<std::string_view> parts = split_parts(input);
   if (parts.size() == 1) {
     return read_every_way({{std::string(kSafetensorsPath), std::string(input)}}, std::string(kSafetensorsPath));
@@ -46,9 +46,9 @@ bool run_safetensors(std::string_view input) {
   std::string file;
   format::append_fixed<std::uint64_t>(file, parts[0].size());
   file += parts[0];
-  if (const std::size_t key = file.find(kSealKey); key != std::string::npos) {
-    const std::size_t seal = key + kSealKey.size();
-    file.insert(seal, fmt::format("{:08x}", crc32c(file.erase(seal, kSealDigits))));
+  if (const std::size_t key = file.find(kHeaderCrcKey); key != std::string::npos) {
+    const std::size_t header_crc = key + kHeaderCrcKey.size();
+    file.insert(header_crc, fmt::format("{:08x}", crc32c(file.erase(header_crc, kHeaderCrcDigits))));
   }
   return read_every_way({{std::string(kSafetensorsPath), file.append(parts[1])}}, std::string(kSafetensorsPath));
 }
@@ -56,12 +56,12 @@ bool run_safetensors(std::string_view input) {
 Inputs safetensors_seeds(const test::DiskImage& fixtures) {
   Inputs seeds = {
       R"({"__metadata__":{"k":"\u00e9"},"x":{"shape":[2,1],"more":[{}],"dtype":"I8","data_offsets":[0,2]}})"};
-  seeds[0].append(kPartMark).append("ab");
+  seeds[0].append(kPartSeparator).append("ab");
   for (const char* name : {"/tf2.19-v2-dtypes", "/tf2.19-v2-shapes", "/tf2.19-v2-narrow-dtypes", "/tf1.1-v2-sharded"}) {
     const std::string file = as_safetensors(fixtures, name, 0).begin()->second;
     const auto length = format::load_fixed<std::uint64_t>(file.data());
     seeds.push_back(file);
-    seeds.push_back(file.substr(sizeof length).insert(length, kPartMark));
+    seeds.push_back(file.substr(sizeof length).insert(length, kPartSeparator));
   }
   return seeds;
 }
@@ -79,7 +79,7 @@ Inputs safetensors_index_seeds(const test::DiskImage& fixtures) {
   for (const char* name : {"/tf2.19-v2-shapes", "/tf1.1-v2-sharded"}) {
     test::DiskImage files = as_safetensors(fixtures, name, 2);
     const std::string index = files.extract(std::string(kSafetensorsIndexPath)).mapped();
-    seeds.push_back(index + std::string(kPartMark) + parts_of_files(files, "/"));
+    seeds.push_back(index + std::string(kPartSeparator) + parts_of_files(files, "/"));
   }
   return seeds;
 }

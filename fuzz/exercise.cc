@@ -81,7 +81,7 @@ std::string parts_of_files(const test::DiskImage& files, std::string_view folder
   std::string parts;
   for (const auto& [path, bytes] : files) {
     if (path.starts_with(folder) && !path.ends_with("expected.json")) {
-      parts.append(path.substr(folder.size())).append(kPartMark).append(bytes).append(kPartMark);
+      parts.append(path.substr(folder.size())).append(kPartSeparator).append(bytes).append(kPartSeparator);
     }
   }
   return parts;

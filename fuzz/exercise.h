@@ -12,9 +12,9 @@
 namespace tensorkeep::fuzz {
 
 /// Stands between the parts of an input. Unlike a length before each, it stays right when the fuzzer inserts bytes.
-constexpr std::string_view kPartMark = "<##>";
+constexpr std::string_view kPartSeparator = "<##>";
 
-std::vector<std::string_view> split_parts(std::string_view input, std::string_view mark = kPartMark);
+std::vector<std::string_view> split_parts(std::string_view input, std::string_view mark = kPartSeparator);
 
 /// The files in the root whose names and bytes are `parts` in turn.
 test::DiskImage files_of_parts(std::span<const std::string_view> parts);

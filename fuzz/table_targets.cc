@@ -6,7 +6,6 @@
 #include "codec/wire.h"
 #include "core/crc32c.h"
 #include "core/limits.h"
-#include "core/memory.h"
 #include "engine/read/file_table.h"
 #include "exercise.h"
 #include "formats/file_names.h"
@@ -14,13 +13,14 @@
 #include "formats/v2/bundle_fields.h"
 #include "formats/v2/bundle_strings.h"
 #include "targets.h"
+#include "tensor/allocation.h"
 #include "tensor/box.h"
 
 namespace tensorkeep::fuzz {
 namespace {
 
 /// Stands between the shards of a V1 checkpoint.
-constexpr std::string_view kShardMark = "<@@>";
+constexpr std::string_view kShardSeparator = "<@@>";
 constexpr int kMostFuzzedShards = 6;
 
 /// Reads a handle from `bytes`, gives its block the right checksum, and returns the block.
@@ -59,7 +59,10 @@ std::string parts_of_table(const std::string& table) {
   for (const format::TableBlock& block : format::read_table_index(table.size(), ranges)) {
     const std::string contents = format::read_block(block.handle, ranges, limits::kIndexBytes);
     for (format::BlockCursor entry(contents); entry.next();) {
-      parts.append(parts.empty() ? "" : kPartMark).append(entry.key()).append(kPartMark).append(entry.value());
+      parts.append(parts.empty() ? "" : kPartSeparator)
+          .append(entry.key())
+          .append(kPartSeparator)
+          .append(entry.value());
     }
   }
   return parts;
@@ -173,7 +176,7 @@ Inputs bundle_seeds(const test::DiskImage& fixtures) {
   Inputs seeds;
   for (const auto& [path, bytes] : fixtures) {
     if (const std::optional<ShardName> data = parse_data_path(path)) {
-      seeds.push_back(bytes + std::string(kPartMark) + parts_of_table(fixtures.at(index_path(data->prefix))));
+      seeds.push_back(bytes + std::string(kPartSeparator) + parts_of_table(fixtures.at(index_path(data->prefix))));
     }
   }
   return seeds;
@@ -212,7 +215,7 @@ void stream_v1_pieces(std::span<const std::string_view> parts) {
 }
 
 bool run_v1(std::string_view input) {
-  const std::vector<std::string_view> shards = split_parts(input, kShardMark);
+  const std::vector<std::string_view> shards = split_parts(input, kShardSeparator);
   const int count = static_cast<int>(std::min<std::size_t>(shards.size(), kMostFuzzedShards));
   test::DiskImage files;
   for (int shard = 0; shard < count; ++shard) {
@@ -230,7 +233,7 @@ Inputs v1_seeds(const test::DiskImage& fixtures) {
       continue;
     }
     if (const std::optional<ShardName> shard = parse_v1_shard_path(path); shard && shard->shard > 0) {
-      seeds.back().append(kShardMark).append(parts_of_table(bytes));
+      seeds.back().append(kShardSeparator).append(parts_of_table(bytes));
     } else {
       seeds.push_back(parts_of_table(bytes));
     }

@@ -49,7 +49,8 @@ bool run_state_file(std::string_view input) {
   const train::CheckpointState state = format::parse_state_file(input).state;
   try {
     const format::StateFile again = format::parse_state_file(format::print_state_file(state));
-    require(again.state == state && again.seal == format::Seal::kIntact, "a state survives being written and read");
+    require(again.state == state && again.checksum == format::ChecksumLine::kIntact,
+            "a state survives being written and read");
   } catch (const Error& error) {
     require(false, error.what());
   }
@@ -86,7 +87,7 @@ bool run_slice_text(std::string_view input) {
 Inputs slice_text_seeds(const test::DiskImage& fixtures) {
   Inputs seeds;
   for (const std::string_view index : {"0:4,:", "-1", "[..., 2]", "1:-1, 0, ...", "(:3, -9:)"}) {
-    seeds.push_back(std::string("4 6 5 -:1,2:-").append(kPartMark).append(index));
+    seeds.push_back(std::string("4 6 5 -:1,2:-").append(kPartSeparator).append(index));
   }
   for_each_bundle(fixtures, [&](const Reader& reader) {
     for (const TensorInfo& tensor : reader.tensors()) {
@@ -132,7 +133,7 @@ bool run_vocabulary(std::string_view input) {
 }
 
 Inputs vocabulary_seeds(const test::DiskImage& /*fixtures*/) {
-  return {"one\ntwo\n", std::string("\xEF\xBB\xBFone\r\ntwo").append(kPartMark).append("two\rthree\r")};
+  return {"one\ntwo\n", std::string("\xEF\xBB\xBFone\r\ntwo").append(kPartSeparator).append("two\rthree\r")};
 }
 
 }  // namespace

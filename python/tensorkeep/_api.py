@@ -1,7 +1,6 @@
 """Every public name of the package."""
 
 import tensorkeep.train as train
-from tensorkeep._tools._convert import Conversion, ConvertedTensor, convert
 from tensorkeep._arrays._distributed import Sharded
 from tensorkeep._errors import (
     CheckpointWarning,
@@ -13,9 +12,11 @@ from tensorkeep._errors import (
     NotFoundError,
     UnsupportedError,
 )
-from tensorkeep._tools._inspection import average, diff, list_tensors, salvage, tidy, verify
 from tensorkeep._io import load, load_into, open, save
 from tensorkeep._reader import Reader, TensorInfo
+from tensorkeep._tensorflow_shim import stand_in_for_tensorflow
+from tensorkeep._tools._convert import Conversion, ConvertedTensor, convert
+from tensorkeep._tools._inspection import average, diff, list_tensors, salvage, tidy, verify
 from tensorkeep._tools._reports import (
     Average,
     Diff,
@@ -29,7 +30,6 @@ from tensorkeep._tools._reports import (
     Total,
     Verification,
 )
-from tensorkeep._tensorflow_shim import stand_in_for_tensorflow
 
 __all__ = [
     "Average",

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tensorkeep import _native
-from tensorkeep._errors import InvalidArgumentError, MismatchError
 from tensorkeep._arrays._indexing import IndexedBox, box_of_index
+from tensorkeep._errors import InvalidArgumentError, MismatchError
 from tensorkeep._types import Array
 
 

@@ -71,12 +71,12 @@ void add_merge_input(const MergeInput& input, MergedBundle& merged) {
 
 void check_merged_entries(const MergedBundle& merged) {
   const Slice whole;
-  std::vector<PieceClaim> claims;
-  claims.reserve(merged.entries.size());
+  std::vector<PieceInfo> described;
+  described.reserve(merged.entries.size());
   for (const format::BundleEntry& entry : merged.entries) {
-    claims.push_back({entry.name, entry.dtype, entry.shape, entry.slice == nullptr ? &whole : entry.slice});
+    described.push_back({entry.name, entry.dtype, entry.shape, entry.slice == nullptr ? &whole : entry.slice});
   }
-  check_pieces(claims);
+  check_pieces(described);
   if (merged.files.size() > limits::kShards) {
     throw UnsupportedError(fmt::format("{} shards are past the limit of {}", merged.files.size(), limits::kShards));
   }

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "engine/read/piece_mapper.h"
 #include "storage/files.h"
+#include "tensor/allocation.h"
 #include "tensor/copy.h"
 
 namespace tensorkeep {

@@ -187,8 +187,8 @@ std::string unescape_name(std::string_view step) {
 
 std::string attribute_key(std::string_view path, std::string_view name) {
   std::string key;
-  key.reserve(path.size() + kAttributesMark.size() + name.size());
-  return key.append(path).append(kAttributesMark).append(escape_name(name));
+  key.reserve(path.size() + kAttributesInfix.size() + name.size());
+  return key.append(path).append(kAttributesInfix).append(escape_name(name));
 }
 
 std::vector<ObjectNode> with_derived_keys(train::ObjectGraph graph) {

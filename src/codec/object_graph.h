@@ -15,7 +15,7 @@ namespace tensorkeep::format {
 constexpr std::size_t kMostGraphNodes = 4'000'000;
 
 /// What stands between an object's path and the name of one of its attributes in a key.
-constexpr std::string_view kAttributesMark = "/.ATTRIBUTES/";
+constexpr std::string_view kAttributesInfix = "/.ATTRIBUTES/";
 
 /// The step of a slot's path that parts the variable's path from the optimizer's.
 constexpr std::string_view kSlotStep = ".OPTIMIZER_SLOT";

@@ -18,8 +18,8 @@ constexpr std::string_view kTimesField = "all_model_checkpoint_timestamps";
 constexpr std::string_view kPreservedField = "last_preserved_timestamp";
 
 /// It comes last because scripts take the newest checkpoint from the first line.
-constexpr std::string_view kSealMark = "# tensorkeep checksum (delete this line if you edit the file): ";
-constexpr std::size_t kSealDigits = 8;
+constexpr std::string_view kChecksumPrefix = "# tensorkeep checksum (delete this line if you edit the file): ";
+constexpr std::size_t kChecksumDigits = 8;
 
 std::string print_state_fields(const train::CheckpointState& state) {
   std::string text = fmt::format("{}: {}\n", kNewestField, text_proto_string(state.model_checkpoint_path));
@@ -35,7 +35,7 @@ std::string print_state_fields(const train::CheckpointState& state) {
   return text;
 }
 
-std::string seal_digits(std::string_view fields) { return fmt::format("{:08x}", crc32c(fields)); }
+std::string checksum_digits(std::string_view fields) { return fmt::format("{:08x}", crc32c(fields)); }
 
 train::CheckpointState parse_state_fields(std::string_view text) {
   train::CheckpointState state;
@@ -64,8 +64,8 @@ train::CheckpointState parse_state_as_meant(std::string_view text) {
   }
   std::string doubled(text);
   try {
-    // A sealed file is ours, so its escapes are real.
-    if (text.find(kSealMark) != std::string_view::npos || !RE2::PartialMatch(doubled, windows_path)) {
+    // A checksummed file is ours, so its escapes are real.
+    if (text.find(kChecksumPrefix) != std::string_view::npos || !RE2::PartialMatch(doubled, windows_path)) {
       return parse_state_fields(text);
     }
   } catch (const CorruptError&) {
@@ -75,14 +75,14 @@ train::CheckpointState parse_state_as_meant(std::string_view text) {
   return parse_state_fields(doubled);
 }
 
-Seal check_seal(std::string_view text, const train::CheckpointState& state) {
-  const std::size_t mark = text.rfind(kSealMark);
+ChecksumLine check_checksum_line(std::string_view text, const train::CheckpointState& state) {
+  const std::size_t line = text.rfind(kChecksumPrefix);
   const std::string_view digits =
-      mark == std::string_view::npos ? "" : text.substr(mark + kSealMark.size(), kSealDigits);
-  if (digits.size() != kSealDigits) {
-    return Seal::kAbsent;
+      line == std::string_view::npos ? "" : text.substr(line + kChecksumPrefix.size(), kChecksumDigits);
+  if (digits.size() != kChecksumDigits) {
+    return ChecksumLine::kAbsent;
   }
-  return digits == seal_digits(print_state_fields(state)) ? Seal::kIntact : Seal::kBroken;
+  return digits == checksum_digits(print_state_fields(state)) ? ChecksumLine::kIntact : ChecksumLine::kBroken;
 }
 
 /// Times that cannot be paired with paths are worse than none, for which file times stand in.
@@ -112,14 +112,14 @@ StateFile parse_state_file(std::string_view text) {
       std::ranges::any_of(file.state.all_model_checkpoint_paths, has_nul)) {
     throw CorruptError("a path in it holds a NUL character");
   }
-  file.seal = check_seal(text, file.state);
+  file.checksum = check_checksum_line(text, file.state);
   drop_unusable_times(file.state);
   return file;
 }
 
 std::string print_state_file(const train::CheckpointState& state) {
   const std::string fields = print_state_fields(state);
-  return fmt::format("{}{}{}\n", fields, kSealMark, seal_digits(fields));
+  return fmt::format("{}{}{}\n", fields, kChecksumPrefix, checksum_digits(fields));
 }
 
 }  // namespace tensorkeep::format

@@ -10,7 +10,7 @@ namespace tensorkeep::format {
 
 /// What the checksum in a state file's last comment says. It covers the values, not their spelling, so line ends,
 /// spaces and further comments do not break it.
-enum class Seal {
+enum class ChecksumLine {
   /// There is none: TensorFlow or a person wrote the file, or it was cut at the end of a line.
   kAbsent,
   kIntact,
@@ -21,14 +21,14 @@ enum class Seal {
 struct StateFile {
   /// With the paths as they are spelled, and with one time for each path or none.
   train::CheckpointState state;
-  Seal seal = Seal::kAbsent;
+  ChecksumLine checksum = ChecksumLine::kAbsent;
 };
 
 /// Skips unknown fields. Throws a CorruptError, which names the line but not the file, for bad syntax or if no newest
 /// checkpoint is named.
 StateFile parse_state_file(std::string_view text);
 
-/// TensorFlow's layout, and then the seal as a comment.
+/// TensorFlow's layout, and then the checksum as a comment.
 std::string print_state_file(const train::CheckpointState& state);
 
 }  // namespace tensorkeep::format

@@ -4,14 +4,16 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
-
-#include "tensorkeep/tensor.h"
 
 namespace tensorkeep {
 
 constexpr std::size_t kPageBytes = 4096;
 constexpr std::size_t kHugePageBytes = std::size_t{2} << 20U;
+
+constexpr std::size_t kVectorBytes = 64;
+
+/// In a shared block, a tensor this large has pages to itself: they can be given back, and filled by direct I/O.
+constexpr std::size_t kOwnPagesBytes = std::size_t{64} << 10U;
 
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
@@ -20,18 +22,6 @@ constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
 /// Uninitialised memory, aligned for any vector instruction; a large block is page-aligned and backed by huge pages.
 /// Throws std::bad_alloc.
 std::shared_ptr<char> allocate_bytes(std::size_t size);
-
-/// A tensor whose numbers are uninitialised, for a caller that fills every one of them.
-Tensor allocate_tensor(DType dtype, Shape shape);
-
-struct TensorType {
-  DType dtype;
-  Shape shape;
-};
-
-/// Like allocate_tensor for each type, but packed into one block so that small tensors get huge pages too. Dropping one
-/// of the tensors gives its pages back.
-std::vector<Tensor> allocate_tensors(std::vector<TensorType> types);
 
 /// A buffer that grows on demand and is reused from one task to the next.
 class Scratch {

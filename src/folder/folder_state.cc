@@ -150,7 +150,7 @@ std::optional<CheckpointState> get_checkpoint_state(std::string_view folder, con
   if (!file) {
     return std::nullopt;
   }
-  if (file->seal == format::Seal::kBroken) {
+  if (file->checksum == format::ChecksumLine::kBroken) {
     warn(options.io, fmt::format("{} was edited or damaged after it was written; going by what it says now, the newest "
                                  "checkpoint is {}",
                                  state_file_path(folder, options.latest_filename), file->state.model_checkpoint_path));

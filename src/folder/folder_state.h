@@ -11,7 +11,7 @@ namespace tensorkeep {
 /// The path of a folder's state file. Throws InvalidArgumentError if `latest_filename` is not a bare name.
 std::string state_file_path(std::string_view folder, std::string_view latest_filename);
 
-/// Like train::get_checkpoint_state, but leaves it to the caller what to make of a broken seal.
+/// Like train::get_checkpoint_state, but leaves it to the caller what to make of a broken checksum.
 std::optional<format::StateFile> read_folder_state(Storage& storage, std::string_view folder,
                                                    std::string_view latest_filename);
 

@@ -7,7 +7,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::string_view kDataMark = ".data";
+constexpr std::string_view kDataInfix = ".data";
 constexpr std::string_view kAnyShard = "?????";
 constexpr std::string_view kShardTail = "-00000-of-00000";
 
@@ -40,7 +40,7 @@ std::string index_path(std::string_view prefix) { return std::string(prefix).app
 std::string lock_path(std::string_view prefix) { return std::string(prefix).append(kLockSuffix); }
 
 std::string data_path(std::string_view prefix, int shard, int count) {
-  return v1_shard_path(std::string(prefix).append(kDataMark), shard, count);
+  return v1_shard_path(std::string(prefix).append(kDataInfix), shard, count);
 }
 
 std::string v1_shard_path(std::string_view prefix, int shard, int count) {
@@ -53,10 +53,10 @@ std::string v1_pattern(std::string_view prefix, int count) {
 
 std::optional<ShardName> parse_data_path(std::string_view path) {
   std::optional<ShardName> name = parse_shard_tail(path, false);
-  if (!name || !name->prefix.ends_with(kDataMark)) {
+  if (!name || !name->prefix.ends_with(kDataInfix)) {
     return std::nullopt;
   }
-  name->prefix.resize(name->prefix.size() - kDataMark.size());
+  name->prefix.resize(name->prefix.size() - kDataInfix.size());
   return name;
 }
 

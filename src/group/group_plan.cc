@@ -17,8 +17,8 @@ using format::append_varint;
 using format::take_bytes;
 using format::take_varint;
 
-/// How an assignment starts. After kSome comes a bit for each item offered.
-enum class RankShare : char { kNone, kAll, kSome };
+/// How a share starts. After kSome comes a bit for each item offered.
+enum class ShareExtent : char { kNone, kAll, kSome };
 
 /// Takes the length of a list, each of whose elements needs at least one of the remaining bytes.
 std::size_t take_list_length(std::string_view& bytes) {
@@ -95,25 +95,25 @@ std::string encode_receipt(std::span<const format::Piece> pieces) {
   return receipt;
 }
 
-Assignment decode_assignment(std::string_view assignments, int rank, std::size_t offered) {
+RankShare decode_rank_share(std::string_view shares, int rank, std::size_t offered) {
   for (int other = 0, shard = 0;; ++other) {
-    const auto share = static_cast<RankShare>(take_bytes(assignments, 1)[0]);
-    std::string_view bits = share == RankShare::kSome ? take_bytes(assignments, take_varint(assignments)) : "";
+    const auto extent = static_cast<ShareExtent>(take_bytes(shares, 1)[0]);
+    std::string_view bits = extent == ShareExtent::kSome ? take_bytes(shares, take_varint(shares)) : "";
     if (other < rank) {
-      shard += share == RankShare::kNone ? 0 : 1;
+      shard += extent == ShareExtent::kNone ? 0 : 1;
       continue;
     }
-    if (share == RankShare::kNone) {
+    if (extent == ShareExtent::kNone) {
       return {};
     }
-    Assignment assignment{.shard = shard};
-    bits = take_bytes(bits, share == RankShare::kSome ? (offered + 7) / 8 : 0);
+    RankShare share{.shard = shard};
+    bits = take_bytes(bits, extent == ShareExtent::kSome ? (offered + 7) / 8 : 0);
     for (std::size_t item = 0; item < offered; ++item) {
-      if (share == RankShare::kAll || (bits[item / 8] >> (item % 8) & 1) != 0) {
-        assignment.items.push_back(item);
+      if (extent == ShareExtent::kAll || (bits[item / 8] >> (item % 8) & 1) != 0) {
+        share.items.push_back(item);
       }
     }
-    return assignment;
+    return share;
   }
 }
 
@@ -124,13 +124,13 @@ GroupPlan::GroupPlan(std::vector<std::string> offers) : ranks_(offers.size()) {
   for (OfferedTensor& tensor : tensors_) {
     const auto boxes =
         with_context([&] { return "tensor " + quote(tensor.name); }, [&] { return distinct_boxes(tensor); });
-    for (const std::span<const Claim> claims : boxes) {
+    for (const std::span<const OfferedPiece> pieces : boxes) {
       const std::size_t entry = entries_.size();
-      entries_.push_back({tensor.name, tensor.dtype, &tensor.shape, &claims[0].slice});
-      if (claims.size() == 1) {
-        assign(claims[0], entry);
+      entries_.push_back({tensor.name, tensor.dtype, &tensor.shape, &pieces[0].slice});
+      if (pieces.size() == 1) {
+        assign(pieces[0], entry);
       } else {
-        replicated.push_back({claims, entry});
+        replicated.push_back({pieces, entry});
       }
     }
   }
@@ -160,26 +160,27 @@ void GroupPlan::read_offers(std::vector<std::string>& offers) {
       if (dtype != tensor.dtype || shape != tensor.shape) {
         throw InvalidArgumentError(fmt::format("tensor {}: it is {} {} on rank {}, but {} {} on rank {}", quote(name),
                                                dtype_name(tensor.dtype), shape_text(tensor.shape),
-                                               tensor.claims[0].rank, dtype_name(dtype), shape_text(shape), rank));
+                                               tensor.pieces[0].rank, dtype_name(dtype), shape_text(shape), rank));
       }
       Slice slice = take_offered_slice(bytes);
-      tensor.claims.push_back({std::move(slice), take_varint(bytes), rank, position});
+      tensor.pieces.push_back({std::move(slice), take_varint(bytes), rank, position});
     }
   }
   entries_.reserve(total);
 }
 
-std::vector<std::span<const GroupPlan::Claim>> GroupPlan::distinct_boxes(OfferedTensor& tensor) {
-  const auto before = [&](const Claim& a, const Claim& b) {
+std::vector<std::span<const GroupPlan::OfferedPiece>> GroupPlan::distinct_boxes(OfferedTensor& tensor) {
+  const auto before = [&](const OfferedPiece& a, const OfferedPiece& b) {
     return std::is_lt(compare_as_boxes(a.slice, b.slice, tensor.shape));
   };
-  if (!std::ranges::is_sorted(tensor.claims, before)) {
-    std::ranges::stable_sort(tensor.claims, before);
+  if (!std::ranges::is_sorted(tensor.pieces, before)) {
+    std::ranges::stable_sort(tensor.pieces, before);
   }
-  std::vector<std::span<const Claim>> distinct;
+  std::vector<std::span<const OfferedPiece>> distinct;
   std::vector<Box> boxes;
-  for (auto first = tensor.claims.begin(), last = first; first != tensor.claims.end(); first = last) {
-    last = std::find_if(first + 1, tensor.claims.end(), [&](const Claim& claim) { return before(*first, claim); });
+  for (auto first = tensor.pieces.begin(), last = first; first != tensor.pieces.end(); first = last) {
+    last =
+        std::find_if(first + 1, tensor.pieces.end(), [&](const OfferedPiece& piece) { return before(*first, piece); });
     // An empty slice stores nothing, but a tensor without elements must still be listed.
     if (Box box = resolve(first->slice, tensor.shape); volume(box) > 0 || first->slice.empty()) {
       distinct.emplace_back(first, last);
@@ -201,17 +202,17 @@ std::vector<std::span<const GroupPlan::Claim>> GroupPlan::distinct_boxes(Offered
   return distinct;
 }
 
-void GroupPlan::assign(const Claim& claim, std::size_t entry) {
-  entries_[entry].slice = &claim.slice;
-  ranks_[claim.rank].entries[claim.position] = entry;
-  ranks_[claim.rank].load += claim.bytes;
+void GroupPlan::assign(const OfferedPiece& piece, std::size_t entry) {
+  entries_[entry].slice = &piece.slice;
+  ranks_[piece.rank].entries[piece.position] = entry;
+  ranks_[piece.rank].load += piece.bytes;
 }
 
 void GroupPlan::spread(std::vector<Replicas> replicated) {
-  std::ranges::stable_sort(replicated, std::greater(), [](const Replicas& box) { return box.claims[0].bytes; });
+  std::ranges::stable_sort(replicated, std::greater(), [](const Replicas& box) { return box.pieces[0].bytes; });
   for (const Replicas& box : replicated) {
-    const auto load = [&](const Claim& claim) { return ranks_[claim.rank].load; };
-    assign(*std::ranges::min_element(box.claims, {}, load), box.entry);
+    const auto load = [&](const OfferedPiece& piece) { return ranks_[piece.rank].load; };
+    assign(*std::ranges::min_element(box.pieces, {}, load), box.entry);
   }
 }
 
@@ -229,22 +230,22 @@ void GroupPlan::number_shards() {
   }
 }
 
-std::string GroupPlan::encode_assignments() const {
-  std::string assignments;
+std::string GroupPlan::encode_rank_shares() const {
+  std::string shares;
   for (const RankWork& work : ranks_) {
     if (!work.shard || std::ranges::count(work.entries, kNotWritten) == 0) {
-      assignments += static_cast<char>(work.shard ? RankShare::kAll : RankShare::kNone);
+      shares += static_cast<char>(work.shard ? ShareExtent::kAll : ShareExtent::kNone);
       continue;
     }
     std::string bits((work.entries.size() + 7) / 8, '\0');
     for (std::size_t item = 0; item < work.entries.size(); ++item) {
       bits[item / 8] |= static_cast<char>((work.entries[item] != kNotWritten ? 1 : 0) << (item % 8));
     }
-    assignments += static_cast<char>(RankShare::kSome);
-    append_varint(assignments, bits.size());
-    assignments += bits;
+    shares += static_cast<char>(ShareExtent::kSome);
+    append_varint(shares, bits.size());
+    shares += bits;
   }
-  return assignments;
+  return shares;
 }
 
 void GroupPlan::add_receipt(int rank, std::string_view receipt) {

@@ -21,15 +21,15 @@ std::string encode_offer(std::span<const WriteItem> items);
 std::string encode_receipt(std::span<const format::Piece> pieces);
 
 /// One rank's share of the work.
-struct Assignment {
+struct RankShare {
   /// Nothing if the rank has no file to write.
   std::optional<int> shard{};
   /// Rising positions in its offer.
   std::vector<std::size_t> items{};
 };
 
-/// Picks one rank's share out of GroupPlan::encode_assignments. `offered` is the number of items in its offer.
-Assignment decode_assignment(std::string_view assignments, int rank, std::size_t offered);
+/// Picks one rank's share out of GroupPlan::encode_rank_shares. `offered` is the number of items in its offer.
+RankShare decode_rank_share(std::string_view shares, int rank, std::size_t offered);
 
 /// The plan for one checkpoint, from every rank's offer. It takes time and memory about linear in the pieces offered.
 ///
@@ -49,7 +49,7 @@ class GroupPlan {
   std::optional<int> shard_of(int rank) const { return ranks_[rank].shard; }
 
   /// At most one bit for each piece offered.
-  std::string encode_assignments() const;
+  std::string encode_rank_shares() const;
 
   /// Notes where the pieces of a rank that has a shard were written.
   void add_receipt(int rank, std::string_view receipt);
@@ -60,7 +60,7 @@ class GroupPlan {
  private:
   static constexpr std::size_t kNotWritten = SIZE_MAX;
 
-  struct Claim {
+  struct OfferedPiece {
     /// As the rank spelled it.
     Slice slice;
     std::uint64_t bytes;
@@ -72,12 +72,12 @@ class GroupPlan {
     std::string name;
     DType dtype;
     Shape shape;
-    std::vector<Claim> claims;
+    std::vector<OfferedPiece> pieces;
   };
 
-  /// All the claims to one box, in rank order, and the entry that is to describe it.
+  /// All the offers of one box, in rank order, and the entry that is to describe it.
   struct Replicas {
-    std::span<const Claim> claims;
+    std::span<const OfferedPiece> pieces;
     std::size_t entry;
   };
 
@@ -89,8 +89,8 @@ class GroupPlan {
   };
 
   void read_offers(std::vector<std::string>& offers);
-  static std::vector<std::span<const Claim>> distinct_boxes(OfferedTensor& tensor);
-  void assign(const Claim& claim, std::size_t entry);
+  static std::vector<std::span<const OfferedPiece>> distinct_boxes(OfferedTensor& tensor);
+  void assign(const OfferedPiece& piece, std::size_t entry);
   void spread(std::vector<Replicas> replicated);
   void number_shards();
 

@@ -71,17 +71,17 @@ void offer_empty_tensors_whole(std::vector<WriteItem>& items) {
 
 /// Leaves out empty slices, which may stand beside a slice that is all of their tensor.
 void check_own_pieces(const std::vector<WriteItem>& items) {
-  std::vector<PieceClaim> claims;
+  std::vector<PieceInfo> described;
   for (const WriteItem& item : items) {
     if (item.slice().empty() || element_count(item.shape()) > 0) {
-      claims.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice()});
+      described.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice()});
     }
   }
-  check_pieces(claims);
+  check_pieces(described);
 }
 
 /// One rank's part in a save. It takes three rounds, and a failure on any rank ends it on all of them:
-///   plan:   rank 0 checks what the ranks hold, claims the prefix and shares the work out;
+///   plan:   rank 0 checks what the ranks hold, locks the prefix and shares the work out;
 ///   write:  each rank writes its shard, and rank 0 checks that it sees them all;
 ///   commit: every rank has shown that it is still there, and rank 0 publishes the index.
 class GroupSave {
@@ -133,22 +133,22 @@ class GroupSave {
     commit_ = std::make_unique<BundleCommit>(storage(), plan_.path, group_plan_->shards(), plan_.options.durable);
     std::string orders;
     format::append_varint(orders, commit_->staged_count());
-    return orders + group_plan_->encode_assignments();
+    return orders + group_plan_->encode_rank_shares();
   }
 
   std::string write_shard(std::string_view orders) {
     const auto staged_count = static_cast<int>(format::take_varint(orders));
-    const Assignment assignment = decode_assignment(orders, group_.rank(), plan_.items.size());
-    if (!assignment.shard) {
+    const RankShare share = decode_rank_share(orders, group_.rank(), plan_.items.size());
+    if (!share.shard) {
       return {};
     }
     std::vector<const WriteItem*> items;
     std::uint64_t bytes = 0;
-    for (const std::size_t position : assignment.items) {
+    for (const std::size_t position : share.items) {
       items.push_back(&plan_.items[position]);
       bytes += items.back()->bytes();
     }
-    const std::string path = data_path(plan_.path, *assignment.shard, staged_count);
+    const std::string path = data_path(plan_.path, *share.shard, staged_count);
     if (group_.rank() != 0) {
       prepare_unused_name(path);
     }

@@ -156,14 +156,14 @@ BackgroundSave::~BackgroundSave() {
   }
 }
 
-void BackgroundSave::settle(const IoOptions& io) const {
+void BackgroundSave::join(const IoOptions& io) const {
   if (job_.get() == job_of_this_thread) {
     throw InvalidArgumentError("a write callback cannot wait for the save that runs it");
   }
   wait_for_job(*job_, io);
 }
 
-void BackgroundSave::settle() const noexcept { wait_for_job(*job_, {}); }
+void BackgroundSave::join() const noexcept { wait_for_job(*job_, {}); }
 
 std::exception_ptr BackgroundSave::collect() {
   if (job_->process != getpid()) {
@@ -174,7 +174,7 @@ std::exception_ptr BackgroundSave::collect() {
   return std::exchange(job_->failure, nullptr);
 }
 
-void settle_background_saves(const std::string& path, const IoOptions& io) {
+void join_background_saves(const std::string& path, const IoOptions& io) {
   const std::vector<std::shared_ptr<SaveJob>> jobs = open_jobs();
   if (jobs.empty()) {
     return;

@@ -34,12 +34,12 @@ class BackgroundSave {
 
   /// Waits for the end. `io.progress` may throw to give up waiting. Throws InvalidArgumentError on the save's own
   /// thread.
-  void settle(const IoOptions& io) const;
+  void join(const IoOptions& io) const;
 
   /// Waits for the end, unless called on the save's own thread.
-  void settle() const noexcept;
+  void join() const noexcept;
 
-  /// After `settle`: the failure, or null, which the caller is now to report.
+  /// After `join`: the failure, or null, which the caller is now to report.
   std::exception_ptr collect();
 
   struct Job;
@@ -50,7 +50,7 @@ class BackgroundSave {
 
 /// Waits for this process's background saves to the folder that `path` is or lies in, except one that is the caller.
 /// Failures stay to be collected.
-void settle_background_saves(const std::string& path, const IoOptions& io);
+void join_background_saves(const std::string& path, const IoOptions& io);
 
 /// For the way out of a process: waits for every background save, and prints the failures that nobody has collected.
 /// Returns whether one of those is to decide the exit status.

@@ -78,7 +78,7 @@ struct Checkpoint::State {
   State() = default;
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { core->settle(); }
+  ~State() { core->join(); }
 
   TrackedObjects current(const ObjectMap& stand_ins = {}) const {
     TrackedObjects objects;
@@ -188,7 +188,7 @@ struct CheckpointManager::State {
         core(checkpoint.state_->core, std::move(directory), options) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { checkpoint.state_->core->settle(); }
+  ~State() { checkpoint.state_->core->join(); }
 
   Checkpoint checkpoint;
   ManagerOptions options;

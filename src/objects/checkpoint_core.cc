@@ -111,8 +111,8 @@ CheckpointOptions anchored_options(CheckpointOptions options, const std::string&
 void complete_save(ReadySave& save, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps) {
   Collective* group = options.write.group.get();
   const IoOptions& io = options.write.io;
-  agree(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
-    steps.make_way ? steps.make_way() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
+  run_on_rank_zero(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
+    steps.before_write ? steps.before_write() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
     return "";
   });
   save.writer.commit();
@@ -122,18 +122,19 @@ void complete_save(ReadySave& save, const std::string& path, const CheckpointOpt
     }
     return "";
   };
-  const std::string record = agree(group, "recording a save", call_back,
-                                   [&](const std::vector<std::string>&) { return steps.record ? steps.record() : ""; });
-  if (steps.learn) {
-    steps.learn(record);
+  const std::string record =
+      run_on_rank_zero(group, "recording a save", call_back,
+                       [&](const std::vector<std::string>&) { return steps.record ? steps.record() : ""; });
+  if (steps.update_view) {
+    steps.update_view(record);
   }
   note_successful_save(folder_of_save(path, io));
 }
 
 }  // namespace
 
-std::string agree(Collective* group, std::string_view step, const std::function<std::string()>& report,
-                  const std::function<std::string(std::vector<std::string> reports)>& decide) {
+std::string run_on_rank_zero(Collective* group, std::string_view step, const std::function<std::string()>& report,
+                             const std::function<std::string(std::vector<std::string> reports)>& decide) {
   return group != nullptr ? run_round(*group, step, report, decide) : decide({report()});
 }
 
@@ -144,7 +145,7 @@ std::int64_t next_count(std::int64_t count) {
   return count + 1;
 }
 
-CheckpointCore::Turn::Turn(CheckpointCore& core, const IoOptions& io)
+CheckpointCore::ExclusiveUse::ExclusiveUse(CheckpointCore& core, const IoOptions& io)
     : release_(nullptr, [](std::atomic<pid_t>* user) { *user = 0; }) {
   if (core.user_.exchange(getpid()) == getpid()) {
     throw InvalidArgumentError(
@@ -155,7 +156,7 @@ CheckpointCore::Turn::Turn(CheckpointCore& core, const IoOptions& io)
   if (!core.background_) {
     return;
   }
-  core.background_->settle(io);
+  core.background_->join(io);
   const std::exception_ptr failure = std::exchange(core.background_, nullptr)->collect();
   const std::function<void()> undo = std::exchange(core.undo_background_, nullptr);
   if (failure) {
@@ -166,32 +167,32 @@ CheckpointCore::Turn::Turn(CheckpointCore& core, const IoOptions& io)
   }
 }
 
-void CheckpointCore::settle() const noexcept {
+void CheckpointCore::join() const noexcept {
   if (background_) {
-    background_->settle();
+    background_->join();
   }
 }
 
 std::string CheckpointCore::write(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options) {
-  const Turn turn(*this, options.write.io);
+  const ExclusiveUse use(*this, options.write.io);
   start(objects, prefix, anchored_options(options, prefix), {});
   return prefix;
 }
 
 std::string CheckpointCore::save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given) {
   const CheckpointOptions options = anchored_options(given, prefix);
-  const Turn turn(*this, options.write.io);
+  const ExclusiveUse use(*this, options.write.io);
   const std::int64_t count = next_count(counter());
   std::string path = fmt::format("{}-{}", prefix, count);
   const auto record = [path, io = options.write.io, durable = options.write.durable] {
     update_checkpoint_state(folder_of(path), {path}, {.io = io, .durable = durable});
     return "";
   };
-  write_counted(turn, objects, path, count, options, {.record = record});
+  write_counted(use, objects, path, count, options, {.record = record});
   return path;
 }
 
-void CheckpointCore::write_counted(const Turn& /*turn*/, LiveObjects& objects, const std::string& path,
+void CheckpointCore::write_counted(const ExclusiveUse& /*use*/, LiveObjects& objects, const std::string& path,
                                    std::int64_t count, const CheckpointOptions& options, SaveSteps steps) {
   steps.undo = [counter = counter_, before = std::exchange(*counter_, count), undo = std::move(steps.undo)] {
     *counter = before;
@@ -214,10 +215,11 @@ void CheckpointCore::start(LiveObjects& objects, const std::string& path, const 
     save = make_ready(objects, path, options, snapshot_);
     return fmt::format("{} (graph {:08x})", quote(base_name(path)), crc32c(save->graph));
   };
-  agree(options.write.group.get(), "starting a save", get_ready, [&](const std::vector<std::string>& fingerprints) {
-    require_same_graphs(path, fingerprints);
-    return "";
-  });
+  run_on_rank_zero(options.write.group.get(), "starting a save", get_ready,
+                   [&](const std::vector<std::string>& fingerprints) {
+                     require_same_graphs(path, fingerprints);
+                     return "";
+                   });
   if (!options.asynchronous) {
     complete_save(*save, path, options, steps);
     return;
@@ -230,13 +232,13 @@ void CheckpointCore::start(LiveObjects& objects, const std::string& path, const 
 
 std::shared_ptr<Restoration> CheckpointCore::read(LiveObjects& objects, const std::optional<std::string>& path,
                                                   const CheckpointReadOptions& options) {
-  const Turn turn(*this, options.read.io);
+  const ExclusiveUse use(*this, options.read.io);
   if (path) {
-    settle_background_saves(*path, options.read.io);
+    join_background_saves(*path, options.read.io);
   }
   auto restoration = std::make_shared<Restoration>(path, options);
   restoration->prepare(objects);
-  restoration->carry_out(objects);
+  restoration->execute(objects);
   return restoration;
 }
 

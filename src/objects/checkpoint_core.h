@@ -19,8 +19,8 @@
 namespace tensorkeep::train {
 
 /// run_round, for a process that may be alone.
-std::string agree(Collective* group, std::string_view step, const std::function<std::string()>& report,
-                  const std::function<std::string(std::vector<std::string> reports)>& decide);
+std::string run_on_rank_zero(Collective* group, std::string_view step, const std::function<std::string()>& report,
+                             const std::function<std::string(std::vector<std::string> reports)>& decide);
 
 /// For a step in which only rank 0 acts.
 inline std::string no_report() { return ""; }
@@ -29,11 +29,11 @@ inline std::string no_report() { return ""; }
 /// and so must own what they use.
 struct SaveSteps {
   /// On rank 0, before the files are written. Null refuses to overwrite a pinned checkpoint.
-  std::function<void()> make_way{};
+  std::function<void()> before_write{};
   /// On rank 0, after the write callbacks.
   std::function<std::string()> record{};
   /// On every rank, with the result of `record`.
-  std::function<void(const std::string&)> learn{};
+  std::function<void(const std::string&)> update_view{};
   /// On the caller's thread, once a failure reaches it.
   std::function<void()> undo{};
 };
@@ -42,11 +42,11 @@ struct SaveSteps {
 class CheckpointCore {
  public:
   /// The right to use the core, for one call.
-  class Turn {
+  class ExclusiveUse {
    public:
     /// Waits for the background save and throws its failure. Throws InvalidArgumentError if the core is in use: by
     /// another thread, or by the call that a callback or signal handler has interrupted.
-    Turn(CheckpointCore& core, const IoOptions& io);
+    ExclusiveUse(CheckpointCore& core, const IoOptions& io);
 
    private:
     std::unique_ptr<std::atomic<pid_t>, void (*)(std::atomic<pid_t>*)> release_;
@@ -61,20 +61,20 @@ class CheckpointCore {
   std::string save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given);
   std::shared_ptr<Restoration> read(LiveObjects& objects, const std::optional<std::string>& path,
                                     const CheckpointReadOptions& options);
-  void wait(const IoOptions& io) { const Turn turn(*this, io); }
+  void wait(const IoOptions& io) { const ExclusiveUse use(*this, io); }
 
   /// Waits for the background save, and leaves its failure to be collected.
-  void settle() const noexcept;
+  void join() const noexcept;
 
   /// Sets the counter to `count` and writes `path`. A failure sets the counter back.
-  void write_counted(const Turn& turn, LiveObjects& objects, const std::string& path, std::int64_t count,
+  void write_counted(const ExclusiveUse& use, LiveObjects& objects, const std::string& path, std::int64_t count,
                      const CheckpointOptions& options, SaveSteps steps);
 
  private:
   void start(LiveObjects& objects, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps);
 
   std::shared_ptr<std::int64_t> counter_;
-  /// The process in which a Turn exists, or 0. A child process has none of its parent's other threads.
+  /// The process in which an ExclusiveUse exists, or 0. A child process has none of its parent's other threads.
   std::atomic<pid_t> user_ = 0;
   std::shared_ptr<Snapshot> snapshot_ = std::make_shared<Snapshot>();
   std::unique_ptr<BackgroundSave> background_;

@@ -109,7 +109,7 @@ struct ManagerCore::Shared {
 
   std::string encoded_view() const { return encode_folder_view(folder->view()); }
 
-  void learn(const std::string& encoded) {
+  void update_view(const std::string& encoded) {
     FolderView decoded = decode_folder_view(encoded);
     const std::unique_lock lock = lock_shared_state();
     view = std::move(decoded);
@@ -125,24 +125,24 @@ ManagerCore::ManagerCore(std::shared_ptr<CheckpointCore> checkpoint, std::string
       shared_(std::make_shared<Shared>()) {
   check_manager_options(options);
   // The manager before this one may still be writing to the folder.
-  settle_background_saves(join_path(directory_, options.checkpoint_name), io_);
+  join_background_saves(join_path(directory_, options.checkpoint_name), io_);
   ManagerOptions fixed = options;
   fixed.save.write.io = io_;
-  on_rank_zero("opening a manager's folder",
-               [&] { shared_->folder = std::make_unique<ManagedFolder>(directory_, fixed); });
+  change_folder("opening a manager's folder",
+                [&] { shared_->folder = std::make_unique<ManagedFolder>(directory_, fixed); });
 }
 
-void ManagerCore::on_rank_zero(std::string_view step, const std::function<void()>& action) {
+void ManagerCore::change_folder(std::string_view step, const std::function<void()>& action) {
   const auto act = [&](const std::vector<std::string>&) {
     action();
     return shared_->encoded_view();
   };
-  shared_->learn(agree(group_.get(), step, no_report, act));
+  shared_->update_view(run_on_rank_zero(group_.get(), step, no_report, act));
 }
 
 void ManagerCore::refresh() {
-  settle_background_saves(join_path(directory_, "checkpoint"), io_);
-  on_rank_zero("reading the state file", [&] { shared_->folder->refresh(); });
+  join_background_saves(join_path(directory_, "checkpoint"), io_);
+  change_folder("reading the state file", [&] { shared_->folder->refresh(); });
 }
 
 FolderView ManagerCore::view() const {
@@ -164,7 +164,7 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
     return std::nullopt;
   }
 
-  const CheckpointCore::Turn turn(*checkpoint_, io_);
+  const CheckpointCore::ExclusiveUse use(*checkpoint_, io_);
   refresh();
   // Objects that were to be built after the restore have been by now, and this save is the first without the rest.
   if (const std::shared_ptr<Restoration> resumed = std::exchange(resumed_, nullptr)) {
@@ -181,18 +181,18 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   const std::shared_ptr<Shared> shared = shared_;
   SaveSteps steps;
   const auto begun = std::make_shared<std::unique_ptr<SeriesSave>>();
-  steps.make_way = [shared, begun, path, notes] { *begun = shared->folder->make_way(path, notes); };
+  steps.before_write = [shared, begun, path, notes] { *begun = shared->folder->before_write(path, notes); };
   steps.record = [shared, begun, path, notes] {
     shared->folder->record(*std::exchange(*begun, nullptr), path, notes);
     return shared->encoded_view();
   };
-  steps.learn = [shared](const std::string& view) { shared->learn(view); };
+  steps.update_view = [shared](const std::string& view) { shared->update_view(view); };
   steps.undo = [shared, last] { shared->last_step = last; };
   LiveObjects& live = objects();
   shared_->last_step = step;
   CheckpointOptions how = options.save;
   how.write.io = io_;
-  checkpoint_->write_counted(turn, live, path, count, how, std::move(steps));
+  checkpoint_->write_counted(use, live, path, count, how, std::move(steps));
   return path;
 }
 
@@ -209,11 +209,11 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const Fre
 }
 
 std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects) {
-  const CheckpointCore::Turn turn(*checkpoint_, io_);
+  const CheckpointCore::ExclusiveUse use(*checkpoint_, io_);
   refresh();
-  const std::string encoded =
-      agree(group_.get(), "listing checkpoints", no_report,
-            [&](const std::vector<std::string>&) { return encode_path_list(shared_->folder->candidates()); });
+  const std::string encoded = run_on_rank_zero(
+      group_.get(), "listing checkpoints", no_report,
+      [&](const std::vector<std::string>&) { return encode_path_list(shared_->folder->candidates()); });
   std::string_view rest = encoded;
   std::vector<std::string> unreadable;
   std::vector<std::string> faults;
@@ -224,7 +224,8 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
       live = &objects();
       return checkpoint_fault([&] { restoration = open_verified(path, *live); });
     };
-    if (std::string fault = agree(group_.get(), "verifying a checkpoint", examine, first_fault); !fault.empty()) {
+    if (std::string fault = run_on_rank_zero(group_.get(), "verifying a checkpoint", examine, first_fault);
+        !fault.empty()) {
       unreadable.push_back(path);
       faults.push_back(std::move(fault));
       continue;
@@ -234,16 +235,17 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
         warn(io_, fmt::format("resuming from {}, because {} cannot be read: {}", path, unreadable[index],
                               faults[index].substr(1)));
       }
-      restoration->carry_out(*live);
+      restoration->execute(*live);
       if (const auto missing = restoration->failure(RestoreCheck::kExistingObjectsMatched, *live)) {
         warn(io_, *missing);
       }
       return "";
     };
-    shared_->learn(agree(group_.get(), "restoring a checkpoint", restore, [&](const std::vector<std::string>&) {
-      shared_->folder->resumed(path, unreadable);
-      return shared_->encoded_view();
-    }));
+    shared_->update_view(
+        run_on_rank_zero(group_.get(), "restoring a checkpoint", restore, [&](const std::vector<std::string>&) {
+          shared_->folder->resumed(path, unreadable);
+          return shared_->encoded_view();
+        }));
     resumed_ = restoration;
     return Resumed{path, restoration};
   }
@@ -266,8 +268,8 @@ std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path,
 }
 
 void ManagerCore::set_pinned(const std::string& prefix, bool pinned) {
-  const CheckpointCore::Turn turn(*checkpoint_, io_);
-  on_rank_zero("pinning a checkpoint", [&] { shared_->folder->set_pinned(prefix, pinned); });
+  const CheckpointCore::ExclusiveUse use(*checkpoint_, io_);
+  change_folder("pinning a checkpoint", [&] { shared_->folder->set_pinned(prefix, pinned); });
 }
 
 }  // namespace tensorkeep::train

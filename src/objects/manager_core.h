@@ -41,7 +41,7 @@ class ManagerCore {
   std::optional<Resumed> restore_newest_whole(const FreshObjects& objects);
   std::shared_ptr<Restoration> open_verified(const std::string& path, LiveObjects& objects) const;
   void refresh();
-  void on_rank_zero(std::string_view step, const std::function<void()>& action);
+  void change_folder(std::string_view step, const std::function<void()>& action);
 
   std::shared_ptr<CheckpointCore> checkpoint_;
   std::string directory_;

@@ -68,12 +68,12 @@ void Restoration::prepare(LiveObjects& objects) {
 
 void Restoration::verify(int rank, int ranks) const { round_.value().plan.verify(rank, ranks); }
 
-void Restoration::carry_out(LiveObjects& objects) {
+void Restoration::execute(LiveObjects& objects) {
   if (!round_) {
     return;
   }
   try {
-    round_->plan.carry_out(objects, round_->matched);
+    round_->plan.execute(objects, round_->matched);
   } catch (...) {
     undo_round();
     throw;
@@ -100,7 +100,7 @@ void Restoration::attach(LiveObjects& objects, std::span<const Attachment> attac
       graph_ ? pair_up(edge.child, graph_->child(match->second.stored, edge.name)) : match_by_name(objects, edge.child);
     }
   });
-  carry_out(objects);
+  execute(objects);
 }
 
 void Restoration::catch_up(LiveObjects& objects) {

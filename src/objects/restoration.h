@@ -29,16 +29,16 @@ class Restoration {
   /// Opens the checkpoint and reads its graph. With no path it restores nothing, and fails every check.
   Restoration(const std::optional<std::string>& path, const CheckpointReadOptions& options);
 
-  /// Matches from the root and checks dtypes and shapes. Nothing changes until `carry_out`.
+  /// Matches from the root and checks dtypes and shapes. Nothing changes until `execute`.
   void prepare(LiveObjects& objects);
 
-  /// Between `prepare` and `carry_out`: as RestorePlan::verify.
+  /// Between `prepare` and `execute`: as RestorePlan::verify.
   void verify(int rank, int ranks) const;
 
   /// After `prepare`: throws MismatchError if both sides have values besides the counter, but none has matched.
   void require_some_match(LiveObjects& objects) const;
 
-  void carry_out(LiveObjects& objects);
+  void execute(LiveObjects& objects);
 
   /// Restores what waits behind new edges. After a mismatch it is as if this had not been called.
   void attach(LiveObjects& objects, std::span<const Attachment> attachments);

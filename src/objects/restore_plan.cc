@@ -58,7 +58,7 @@ void RestorePlan::verify(int rank, int ranks) const {
   reader_.check(requests);
 }
 
-void RestorePlan::carry_out(LiveObjects& objects, const std::vector<Handle>& matched) {
+void RestorePlan::execute(LiveObjects& objects, const std::vector<Handle>& matched) {
   std::vector<Tensor> values = reader_.read_many(handed_over_);
   reader_.read_many_into(in_place_, places_);
   objects.with_access([&] {

@@ -22,7 +22,7 @@ class RestorePlan {
   void verify(int rank, int ranks) const;
 
   /// Reads and assigns, and then calls LiveObjects::finish_restore.
-  void carry_out(LiveObjects& objects, const std::vector<Handle>& matched);
+  void execute(LiveObjects& objects, const std::vector<Handle>& matched);
 
  private:
   Reader reader_;

@@ -28,7 +28,7 @@ std::span<const TensorInfo> tensors_of(const Reader& reader, const ObjectNode::A
   if (first != all.end() && first->name == attribute.key) {
     return {first, first + 1};
   }
-  if (attribute.key.find(format::kAttributesMark) == std::string::npos) {
+  if (attribute.key.find(format::kAttributesInfix) == std::string::npos) {
     return {};
   }
   return {first, std::partition_point(first, all.end(),

@@ -6,8 +6,8 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
-#include "core/memory.h"
 #include "core/text.h"
+#include "tensor/allocation.h"
 #include "tensor/copy.h"
 #include "tensorkeep/object_graph.h"
 

@@ -117,7 +117,7 @@ Saver::Saver(const VarList& var_list, SaverOptions options) : Saver(deferred(nul
 }
 
 Saver Saver::deferred(std::shared_ptr<const VarList> var_list, SaverOptions options) {
-  options = settled(std::move(options));
+  options = with_defaults(std::move(options));
   Retention retention = saver_retention(options);
   return Saver(std::make_unique<State>(State{std::move(options), std::move(retention), std::move(var_list)}));
 }

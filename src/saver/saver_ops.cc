@@ -64,7 +64,7 @@ std::string save_in_one_write(std::span<const SaveableList> shards, const std::s
 
 /// Files of different V1 shards are never merged, so nothing else would notice that they contradict each other.
 void check_specs_across_shards(std::span<const SaveableList> shards) {
-  std::vector<PieceClaim> pieces;
+  std::vector<PieceInfo> pieces;
   for (const SaveableList& shard : shards) {
     for (const std::shared_ptr<SaveableObject>& saveable : shard) {
       for (const SaveSpec& spec : saveable->specs()) {
@@ -109,7 +109,7 @@ void require_built_for(bool is_built, std::string_view use) {
 
 }  // namespace
 
-SaverOptions settled(SaverOptions options) {
+SaverOptions with_defaults(SaverOptions options) {
   if (options.saver_def) {
     apply_saver_def(*options.saver_def, options);
   }
@@ -145,7 +145,7 @@ std::vector<format::GraphVariable> SaverOps::Plan::graph_variables(const Reader*
 }
 
 SaverOps::SaverOps(const VarList& var_list, SaverOptions options) {
-  Plan plan{settled(std::move(options)), {}, saveables_of(var_list), {}};
+  Plan plan{with_defaults(std::move(options)), {}, saveables_of(var_list), {}};
   if (plan.saveables.empty() && !plan.options.allow_empty) {
     throw InvalidArgumentError("there is nothing to save: var_list is empty, and allow_empty is off");
   }

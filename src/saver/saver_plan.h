@@ -11,7 +11,7 @@ namespace tensorkeep::train {
 
 /// `options` with a builder, and with what that builder and a `saver_def` decide written into the other fields.
 /// Throws InvalidArgumentError if they are wrong or contradict each other.
-SaverOptions settled(SaverOptions options);
+SaverOptions with_defaults(SaverOptions options);
 
 /// What the copies of a SaverOps share.
 struct SaverOps::Plan {

@@ -47,7 +47,7 @@ class WarmStartPlan {
   void add(const std::string& stored, std::span<const Variable> variables) {
     const std::string& key = keys_.key_for(stored);
     for (const Variable& variable : variables) {
-      if (claim(variable, key)) {
+      if (assign_once(variable, key)) {
         direct_.push_back(std::make_shared<VariableSaveable>(key, variable, true));
       }
     }
@@ -61,7 +61,7 @@ class WarmStartPlan {
         throw InvalidArgumentError(
             fmt::format("the variables called {} differ in dtype or shape", quote(variable.name())));
       }
-      if (claim(variable, remapping.key)) {
+      if (assign_once(variable, remapping.key)) {
         remapping.variables.push_back(variable);
       }
     }
@@ -74,7 +74,7 @@ class WarmStartPlan {
     remappings_.push_back(std::move(remapping));
   }
 
-  std::vector<Assignment> carry_out() {
+  std::vector<Assignment> execute() {
     Mismatches mismatches(checkpoint_);
     find_mismatches(direct_, false, mismatches);
     std::ranges::for_each(remappings_, [&](const Remapping& remapping) { compare(remapping, mismatches); });
@@ -110,7 +110,7 @@ class WarmStartPlan {
   };
 
   /// Whether the variable is new to this plan.
-  bool claim(const Variable& variable, const std::string& key) {
+  bool assign_once(const Variable& variable, const std::string& key) {
     const auto [earlier, is_new] = sources_.try_emplace(variable.identity(), key);
     if (earlier->second != key) {
       throw InvalidArgumentError(fmt::format("variable {} would be filled from both {} and {}", quote(variable.name()),
@@ -239,7 +239,7 @@ std::vector<Assignment> init_from_checkpoint(std::string_view path, std::span<co
   for (const AssignmentRule& rule : rules) {
     add_assignment_rule(plan, rule, by_name);
   }
-  return plan.carry_out();
+  return plan.execute();
 }
 
 std::vector<Assignment> warm_start(std::string_view path, std::span<const Variable> variables,
@@ -261,7 +261,7 @@ std::vector<Assignment> warm_start(std::string_view path, std::span<const Variab
       plan.add(stored, same_name);
     }
   }
-  return plan.carry_out();
+  return plan.execute();
 }
 
 }  // namespace tensorkeep::train

@@ -190,7 +190,7 @@ std::optional<CheckpointState> ManagedFolder::read_trusted_state() {
   if (paths.empty()) {
     paths.push_back(file->state.model_checkpoint_path);
   }
-  if (file->seal == format::Seal::kBroken) {
+  if (file->checksum == format::ChecksumLine::kBroken) {
     state_damage_ = path + " was damaged or edited after it was written";
   } else if (paths.back() != file->state.model_checkpoint_path) {
     // TensorFlow's state files have no checksum, but they name the newest twice.
@@ -312,7 +312,7 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   best_ = rank_best(listed());
 }
 
-std::unique_ptr<SeriesSave> ManagedFolder::make_way(const std::string& path, const KeepNotes& notes) {
+std::unique_ptr<SeriesSave> ManagedFolder::before_write(const std::string& path, const KeepNotes& notes) {
   const Contents contents = list_contents();
   if (std::ranges::count(contents.checkpoints, path) == 0) {
     unrecorded_ = path;

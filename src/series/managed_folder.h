@@ -46,7 +46,7 @@ class ManagedFolder {
 
   /// Begins a save to `path`. Throws InvalidArgumentError if `path` is pinned, or is one of the best and `notes` are
   /// worse.
-  std::unique_ptr<SeriesSave> make_way(const std::string& path, const KeepNotes& notes);
+  std::unique_ptr<SeriesSave> before_write(const std::string& path, const KeepNotes& notes);
 
   /// Once its checkpoint is in place: writes the notes and the state file, and deletes the surplus.
   void record(SeriesSave& save, const std::string& path, const KeepNotes& notes);

@@ -76,7 +76,7 @@ MarkVerdict judge_mark(Storage& storage, const std::string& prefix, double marke
   std::vector<std::string>& paths = file->state.all_model_checkpoint_paths;
   paths.push_back(file->state.model_checkpoint_path);
   const auto is_it = [&](const std::string& path) { return base_name(prefix_of(path)) == base_name(prefix); };
-  if (file->seal == format::Seal::kBroken || std::ranges::any_of(paths, is_it)) {
+  if (file->checksum == format::ChecksumLine::kBroken || std::ranges::any_of(paths, is_it)) {
     return MarkVerdict::kListed;
   }
   const auto is_later = [&](const std::string& path) {

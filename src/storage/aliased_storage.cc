@@ -5,12 +5,12 @@
 namespace tensorkeep {
 namespace {
 
-class MappedStorage : public Storage {
+class AliasedStorage : public Storage {
  public:
   using PathMap = std::function<std::string(const std::string&)>;
 
   /// `local` gives the local path for a name, and `scheme` starts every canonical one.
-  MappedStorage(PathMap local, std::string_view scheme) : local_(std::move(local)), scheme_(scheme) {}
+  AliasedStorage(PathMap local, std::string_view scheme) : local_(std::move(local)), scheme_(scheme) {}
 
   StorageTraits traits() const override { return files_->traits(); }
   std::optional<FileStatus> status(const std::string& path) override { return files_->status(local_(path)); }
@@ -45,7 +45,7 @@ std::string path_of_file_url(const std::string& url) {
 }  // namespace
 
 std::shared_ptr<Storage> file_url_storage() {
-  static const auto storage = std::make_shared<MappedStorage>(path_of_file_url, kFileUrlStart);
+  static const auto storage = std::make_shared<AliasedStorage>(path_of_file_url, kFileUrlStart);
   return storage;
 }
 
@@ -55,7 +55,7 @@ IoOptions anchored(IoOptions io, std::string_view path) {
     const auto from_anchor = [anchor = local_storage()->canonical(".")](const std::string& name) {
       return is_absolute(name) ? name : name.empty() ? anchor : join_path(anchor, name);
     };
-    io.storage = std::make_shared<MappedStorage>(from_anchor, "");
+    io.storage = std::make_shared<AliasedStorage>(from_anchor, "");
   }
   return io;
 }

@@ -16,15 +16,15 @@ constexpr std::size_t kPendingDigits = 16;
 
 std::string pending_path(const std::string& path) {
   std::random_device random;
-  return fmt::format("{}{}{:08x}{:08x}", path, kPendingMark, random(), random());
+  return fmt::format("{}{}{:08x}{:08x}", path, kPendingInfix, random(), random());
 }
 
 std::string_view pending_target(std::string_view name) {
-  const std::size_t mark = name.rfind(kPendingMark);
+  const std::size_t mark = name.rfind(kPendingInfix);
   if (mark == std::string_view::npos) {
     return {};
   }
-  const std::string_view digits = name.substr(mark + kPendingMark.size());
+  const std::string_view digits = name.substr(mark + kPendingInfix.size());
   const bool is_ours =
       digits.size() == kPendingDigits && digits.find_first_not_of("0123456789abcdef") == std::string_view::npos;
   return is_ours ? name.substr(0, mark) : std::string_view();

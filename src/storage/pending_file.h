@@ -10,7 +10,7 @@
 namespace tensorkeep {
 
 /// On a file system, a pending file is called its final name, this, and 16 random hexadecimal digits.
-constexpr std::string_view kPendingMark = ".tk-tmp-";
+constexpr std::string_view kPendingInfix = ".tk-tmp-";
 
 /// A new pending name for `path`.
 std::string pending_path(const std::string& path);

@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "core/memory.h"
 #include "core/text.h"
+#include "tensor/allocation.h"
 #include "tensor/copy.h"
 #include "tensorkeep/error.h"
 

@@ -7,6 +7,7 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "support/fixtures.h"
+#include "tensor/allocation.h"
 
 namespace tensorkeep::test {
 namespace {

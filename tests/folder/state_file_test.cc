@@ -51,7 +51,7 @@ TEST(StateFile, AnyPathAndTimeMakesTheRoundTrip) {
     const train::CheckpointState state{path, {path}, {time}, -time};
     const format::StateFile file = format::parse_state_file(format::print_state_file(state));
     ASSERT_EQ(file.state, state);
-    ASSERT_EQ(file.seal, format::Seal::kIntact);
+    ASSERT_EQ(file.checksum, format::ChecksumLine::kIntact);
   }
 }
 
@@ -63,8 +63,8 @@ TEST(StateFile, NoFlippedBitChangesAValueUnnoticed) {
     damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ 1 << bit % 8);
     try {
       const format::StateFile file = format::parse_state_file(damaged);
-      noticed += file.seal == format::Seal::kBroken ? 1 : 0;
-      EXPECT_TRUE(file.seal == format::Seal::kBroken || file.state == kManagedState) << damaged;
+      noticed += file.checksum == format::ChecksumLine::kBroken ? 1 : 0;
+      EXPECT_TRUE(file.checksum == format::ChecksumLine::kBroken || file.state == kManagedState) << damaged;
     } catch (const CorruptError&) {
       ++noticed;
     }
@@ -85,12 +85,12 @@ TEST(StateFile, NoCutNamesAnotherCheckpoint) {
   }
 }
 
-TEST(StateFile, LineEndsAndCommentsDoNotBreakTheSeal) {
+TEST(StateFile, LineEndsAndCommentsDoNotBreakTheChecksum) {
   std::string text = "\xEF\xBB\xBF# mine\r\n";
   for (const char c : format::print_state_file(kManagedState)) {
     text += c == '\n' ? " \r\n" : std::string(1, c);
   }
-  EXPECT_EQ(format::parse_state_file(text).seal, format::Seal::kIntact);
+  EXPECT_EQ(format::parse_state_file(text).checksum, format::ChecksumLine::kIntact);
 }
 
 TEST(RemoveCheckpoint, NeverLeavesAnIndexWithoutItsData) {

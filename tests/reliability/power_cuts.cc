@@ -14,7 +14,7 @@ DiskImage without_random_names(const DiskImage& image) {
   DiskImage renamed;
   for (const auto& [path, bytes] : image) {
     const std::string_view target = pending_target(path);
-    renamed[target.empty() ? path : fmt::format("{}{}{:016x}", target, kPendingMark, renamed.size())] = bytes;
+    renamed[target.empty() ? path : fmt::format("{}{}{:016x}", target, kPendingInfix, renamed.size())] = bytes;
   }
   return renamed;
 }

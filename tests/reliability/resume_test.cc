@@ -30,10 +30,10 @@ DiskImage three_checkpoints() {
 
 TEST(Resuming, WithAnyBitOfTheStateFileFlippedOrAnyLengthCutFindsTheNewest) {
   DiskImage ours = three_checkpoints();
-  DiskImage unsealed = ours;
+  DiskImage without_checksum = ours;
   // TensorFlow writes the same without the last line, which has the checksum.
-  unsealed[kStateFile].erase(unsealed[kStateFile].find('#'));
-  for (const DiskImage& image : {ours, unsealed}) {
+  without_checksum[kStateFile].erase(without_checksum[kStateFile].find('#'));
+  for (const DiskImage& image : {ours, without_checksum}) {
     SimulatedDisk disk(image);
     const DamageCounts counts = for_each_damage(disk.bytes_of(kStateFile), [&](const std::string& damage) {
       try {

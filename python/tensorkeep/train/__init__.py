@@ -2,13 +2,6 @@
 
 from tensorkeep.train._builders import BaseSaverBuilder, BulkSaverBuilder, SaverOps
 from tensorkeep.train._checkpoint import Checkpoint
-from tensorkeep.train._tf_reader import (
-    CheckpointReader,
-    NewCheckpointReader,
-    list_variables,
-    load_checkpoint,
-    load_variable,
-)
 from tensorkeep.train._manager import CheckpointManager, checkpoints_iterator
 from tensorkeep.train._module import Module, Optimizer, PythonState, ResizableVariable
 from tensorkeep.train._object_graph import ObjectGraph, ObjectNode, list_objects, live_object_graph, load_object_graph
@@ -24,6 +17,13 @@ from tensorkeep.train._state_file import (
     latest_checkpoint,
     remove_checkpoint,
     update_checkpoint_state,
+)
+from tensorkeep.train._tf_reader import (
+    CheckpointReader,
+    NewCheckpointReader,
+    list_variables,
+    load_checkpoint,
+    load_variable,
 )
 from tensorkeep.train._variable import PartitionedVariable, Variable
 from tensorkeep.train._warm_start import VocabInfo, init_from_checkpoint, warm_start

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorkeep import _native
 from tensorkeep._types import Array, StrPath
-from tensorkeep.train._saver_binding import Engine, Settings
 from tensorkeep.train._saveables import Leaf, SaveableObject, SaveSpec, VariableSaveable, VarList
+from tensorkeep.train._saver_binding import Engine, Settings
 from tensorkeep.train._saver_def import SaverDef
 
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._arrays._distributed import as_collective
+from tensorkeep._arrays._values import LIST
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
 from tensorkeep.train._module import Module, notes_on
 from tensorkeep.train._restore import Restore, RestoreStatus
-from tensorkeep._arrays._values import LIST
 from tensorkeep.train._variable import Variable
 from tensorkeep.train._walker import Walker
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkeep._arrays._distributed import Sharded
+from tensorkeep._arrays._values import UNNAMED
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import Array
 from tensorkeep.train._containers import CONTAINERS, ListRecord, unwatched
-from tensorkeep._arrays._values import UNNAMED
 from tensorkeep.train._variable import Variable
 
 # Attributes whose names start with this are ours, and are never children.

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
+from tensorkeep._arrays._values import RESTORE, SETTLED, Value
 from tensorkeep._errors import warn
 from tensorkeep.train._containers import CONTAINERS, unwatched, watched
 from tensorkeep.train._module import NOTES, Module, Optimizer, make_slot, notes_on, slots_of
 from tensorkeep.train._state_dicts import State, StateTensor
-from tensorkeep._arrays._values import RESTORE, SETTLED, Value
 from tensorkeep.train._walker import Description, Walker
 
 _serials = itertools.count()

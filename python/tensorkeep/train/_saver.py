@@ -9,8 +9,8 @@ from typing import SupportsIndex
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
 from tensorkeep.train._builders import BaseSaverBuilder, BuilderCalls
-from tensorkeep.train._saver_binding import Engine, Settings
 from tensorkeep.train._saveables import VarList
+from tensorkeep.train._saver_binding import Engine, Settings
 from tensorkeep.train._saver_def import SaverDef
 from tensorkeep.train._state_file import path_list, state_file_name
 

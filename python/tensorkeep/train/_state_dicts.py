@@ -15,9 +15,6 @@ from typing import Any
 import numpy as np
 
 from tensorkeep._arrays._distributed import local_part
-from tensorkeep._errors import CorruptError, MismatchError
-from tensorkeep._types import Array
-from tensorkeep.train._state_json import Layout, Path, StoredTensor, take_apart, torch_dtype
 from tensorkeep._arrays._values import (
     ANY_SHAPE,
     ANYTHING,
@@ -32,6 +29,9 @@ from tensorkeep._arrays._values import (
     to_torch,
     value_in_place,
 )
+from tensorkeep._errors import CorruptError, MismatchError
+from tensorkeep._types import Array
+from tensorkeep.train._state_json import Layout, Path, StoredTensor, take_apart, torch_dtype
 from tensorkeep.train._variable import Variable
 
 LAYOUT = "STATE_DICT_JSON"

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorkeep._errors import CorruptError, UnsupportedError
 from tensorkeep._arrays._values import is_tensor, is_torch_tensor
+from tensorkeep._errors import CorruptError, UnsupportedError
 
 Path = tuple[str, ...]
 

@@ -12,6 +12,17 @@ from typing import Any
 import numpy as np
 
 from tensorkeep._arrays._distributed import Sharded
+from tensorkeep._arrays._values import (
+    ANY_SHAPE,
+    EXACT,
+    LIST,
+    SAVE,
+    UNNAMED,
+    VARIABLE_VALUE,
+    Value,
+    is_tensor,
+    value_in_place,
+)
 from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep._types import Array
 from tensorkeep.train._containers import CONTAINERS, ListRecord, Watched, containers_in, items_of, unwatched
@@ -28,17 +39,6 @@ from tensorkeep.train._module import (
 )
 from tensorkeep.train._saveables import SaveableObject
 from tensorkeep.train._state_dicts import State, StateTensor, accessors_of
-from tensorkeep._arrays._values import (
-    ANY_SHAPE,
-    EXACT,
-    LIST,
-    SAVE,
-    UNNAMED,
-    VARIABLE_VALUE,
-    Value,
-    is_tensor,
-    value_in_place,
-)
 from tensorkeep.train._variable import PartitionedVariable, Variable
 
 Edges = Sequence[tuple[str, int]]

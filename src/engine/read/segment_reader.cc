@@ -6,6 +6,7 @@
 
 #include "core/crc32c.h"
 #include "storage/files.h"
+#include "tensor/allocation.h"
 
 namespace tensorkeep {
 namespace {

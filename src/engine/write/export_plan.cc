@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "engine/read/slice_map.h"
 #include "formats/safetensors/safetensors.h"
+#include "tensor/allocation.h"
 #include "tensor/copy.h"
 
 namespace tensorkeep {

@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "core/text.h"
 #include "engine/write/write_plan.h"
+#include "tensor/allocation.h"
 #include "tensor/copy.h"
 #include "tensor/dtypes.h"
 

@@ -14,8 +14,8 @@
 namespace tensorkeep {
 namespace {
 
-void check_one_tensor(std::span<const PieceClaim* const> pieces) {
-  const PieceClaim& first = *pieces[0];
+void check_one_tensor(std::span<const PieceInfo* const> pieces) {
+  const PieceInfo& first = *pieces[0];
   const auto refuse = [&](const std::string& cause) {
     return InvalidArgumentError(fmt::format("tensor {}: {}", quote(first.name), cause));
   };
@@ -25,7 +25,7 @@ void check_one_tensor(std::span<const PieceClaim* const> pieces) {
   }
   std::vector<Box> boxes;
   boxes.reserve(pieces.size());
-  for (const PieceClaim* piece : pieces) {
+  for (const PieceInfo* piece : pieces) {
     if (piece->slice->empty()) {
       throw refuse("it is given more than once");
     }
@@ -121,18 +121,18 @@ void spread_evenly(std::span<WriteItem> items, int shards) {
 
 }  // namespace
 
-void check_pieces(std::span<const PieceClaim> pieces) {
+void check_pieces(std::span<const PieceInfo> pieces) {
   // Sorting by hash brings equal names together, and seldom has to look at them.
-  std::vector<std::pair<std::size_t, const PieceClaim*>> hashed;
+  std::vector<std::pair<std::size_t, const PieceInfo*>> hashed;
   hashed.reserve(pieces.size());
-  for (const PieceClaim& piece : pieces) {
+  for (const PieceInfo& piece : pieces) {
     hashed.emplace_back(std::hash<std::string_view>()(piece.name), &piece);
   }
   std::ranges::sort(hashed, [](const auto& a, const auto& b) {
     return a.first != b.first ? a.first < b.first
                               : std::tie(a.second->name, a.second) < std::tie(b.second->name, b.second);
   });
-  std::vector<const PieceClaim*> same_name;
+  std::vector<const PieceInfo*> same_name;
   for (auto next = hashed.begin(); next != hashed.end();) {
     same_name.assign(1, next->second);
     for (const std::size_t hash = next->first;
@@ -146,7 +146,7 @@ void check_pieces(std::span<const PieceClaim> pieces) {
 }
 
 void check_pieces(std::span<const WriteItem> items) {
-  std::vector<PieceClaim> pieces;
+  std::vector<PieceInfo> pieces;
   pieces.reserve(items.size());
   for (const WriteItem& item : items) {
     pieces.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice()});

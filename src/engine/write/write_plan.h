@@ -71,7 +71,7 @@ struct WritePlan {
 };
 
 /// What check_pieces needs to know of a piece.
-struct PieceClaim {
+struct PieceInfo {
   std::string_view name;
   DType dtype;
   const Shape* full_shape;
@@ -81,7 +81,7 @@ struct PieceClaim {
 
 /// Throws InvalidArgumentError for a repeated name, or for slices of one tensor that overlap or disagree on its dtype
 /// or shape. Holes are allowed.
-void check_pieces(std::span<const PieceClaim> pieces);
+void check_pieces(std::span<const PieceInfo> pieces);
 void check_pieces(std::span<const WriteItem> items);
 
 /// Throws InvalidArgumentError if slices that have passed check_pieces do not cover their tensor.

@@ -57,30 +57,30 @@ constexpr std::string_view kDataCrcKey = "tensorkeep.data_crc32c";
 
 /// A program that rewrites a file may copy its metadata, and with it checksums that no longer hold. So a header counts
 /// as ours by two tabs that no other writer puts there. Either is enough, so one damaged place cannot hide the checks.
-constexpr std::string_view kSealedOpening = "{\"__metadata__\":\t{\"tensorkeep.header_crc32c\":\"";
-constexpr std::string_view kSealedClosing = "}\t}";
-constexpr std::size_t kSealOffset = kHeaderLengthBytes + kSealedOpening.size();
+constexpr std::string_view kChecksummedOpening = "{\"__metadata__\":\t{\"tensorkeep.header_crc32c\":\"";
+constexpr std::string_view kChecksummedClosing = "}\t}";
+constexpr std::size_t kHeaderCrcOffset = kHeaderLengthBytes + kChecksummedOpening.size();
 
 static_assert(kChunkBytes == 256 << 10 && kLargePieceBytes == 4 << 20, "files that exist depend on both");
 
 std::size_t stored_crc_count(std::uint64_t size) { return size > kLargePieceBytes ? chunk_count(size) : 1; }
 
 /// The CRC of the length and the JSON, without the digits that hold it.
-std::uint32_t seal_of(std::string_view header) {
-  return crc32c(header.substr(kSealOffset + kCrcDigits), crc32c(header.substr(0, kSealOffset)));
+std::uint32_t header_crc_of(std::string_view header) {
+  return crc32c(header.substr(kHeaderCrcOffset + kCrcDigits), crc32c(header.substr(0, kHeaderCrcOffset)));
 }
 
-std::optional<std::uint32_t> verified_seal(std::string_view header) {
+std::optional<std::uint32_t> verified_header_crc(std::string_view header) {
   const std::string_view json = header.substr(kHeaderLengthBytes);
-  const bool closes_sealed = json.substr(0, json.find_last_not_of(' ') + 1).ends_with(kSealedClosing) &&
-                             json.find(kDataCrcKey) != std::string_view::npos;
-  if (!json.starts_with(kSealedOpening) && !closes_sealed) {
+  const bool closes_checksummed = json.substr(0, json.find_last_not_of(' ') + 1).ends_with(kChecksummedClosing) &&
+                                  json.find(kDataCrcKey) != std::string_view::npos;
+  if (!json.starts_with(kChecksummedOpening) && !closes_checksummed) {
     return std::nullopt;
   }
-  if (header.size() >= kSealOffset + kCrcDigits) {
-    if (const std::uint32_t seal = seal_of(header);
-        header.substr(kSealOffset, kCrcDigits) == crcs_to_text({&seal, 1})) {
-      return seal;
+  if (header.size() >= kHeaderCrcOffset + kCrcDigits) {
+    if (const std::uint32_t header_crc = header_crc_of(header);
+        header.substr(kHeaderCrcOffset, kCrcDigits) == crcs_to_text({&header_crc, 1})) {
+      return header_crc;
     }
   }
   throw CorruptError("its header fails its checksum");
@@ -283,12 +283,12 @@ std::optional<std::string_view> safetensors_dtype(DType dtype) {
 SafetensorsHeader read_safetensors_header(std::uint64_t file_size, const RangeReader& read) {
   const std::uint64_t data_start = kHeaderLengthBytes + read_header_length(file_size, read);
   const std::string bytes = read(0, data_start);
-  const std::optional<std::uint32_t> seal = verified_seal(bytes);
+  const std::optional<std::uint32_t> header_crc = verified_header_crc(bytes);
   SafetensorsHeaderParser parser;
   SafetensorsHeader header = parser.parse(std::string_view(bytes).substr(kHeaderLengthBytes));
   require_tiled_data(header.entries, file_size - data_start);
-  if (seal) {
-    header.seal = seal;
+  if (header_crc) {
+    header.header_crc = header_crc;
     attach_data_crcs(header.entries, crcs_from_text(parser.data_crcs()));
   }
   for (SafetensorsEntry& entry : header.entries) {
@@ -307,7 +307,8 @@ SafetensorsHeader read_safetensors_header(std::uint64_t file_size, const RangeRe
 EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRecord> records) {
   std::string bytes(kHeaderLengthBytes, '\0');
   // Hugging Face's transformers refuses metadata that does not say which framework a file is for.
-  bytes += fmt::format(R"({}{:08}","{}":"{}","format":"pt")", kSealedOpening, 0, kDataCrcKey, data_crcs_text(records));
+  bytes +=
+      fmt::format(R"({}{:08}","{}":"{}","format":"pt")", kChecksummedOpening, 0, kDataCrcKey, data_crcs_text(records));
   std::uint64_t offset = 0;
   for (const SafetensorsRecord& record : records) {
     std::string sizes;
@@ -319,7 +320,7 @@ EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRe
                          safetensors_dtype(record.dtype).value(), sizes, offset, end);
     offset = end;
   }
-  bytes += kSealedClosing;
+  bytes += kChecksummedClosing;
   bytes.resize(round_up(bytes.size(), sizeof(std::uint64_t)), ' ');
 
   const std::uint64_t length = bytes.size() - kHeaderLengthBytes;
@@ -328,9 +329,9 @@ EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRe
                                        limits::kSafetensorsHeaderBytes));
   }
   std::memcpy(bytes.data(), &length, sizeof length);
-  const std::uint32_t seal = seal_of(bytes);
-  bytes.replace(kSealOffset, kCrcDigits, crcs_to_text({&seal, 1}));
-  return {std::move(bytes), seal};
+  const std::uint32_t header_crc = header_crc_of(bytes);
+  bytes.replace(kHeaderCrcOffset, kCrcDigits, crcs_to_text({&header_crc, 1}));
+  return {std::move(bytes), header_crc};
 }
 
 std::string crcs_to_text(std::span<const std::uint32_t> crcs) {

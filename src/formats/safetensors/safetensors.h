@@ -33,7 +33,7 @@ struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;
   /// The CRC of the header, which covers those of the data and so stands for the whole file. Nothing if another
   /// program wrote the file.
-  std::optional<std::uint32_t> seal{};
+  std::optional<std::uint32_t> header_crc{};
   /// The keys of the metadata, less those that tensorkeep writes into every file.
   std::vector<std::string> metadata_keys{};
 };
@@ -53,7 +53,7 @@ struct SafetensorsRecord {
 struct EncodedSafetensorsHeader {
   /// All that precedes the data.
   std::string bytes;
-  std::uint32_t seal = 0;
+  std::uint32_t header_crc = 0;
 };
 
 /// For tensors whose data follows back to back in the order given. Throws UnsupportedError past the limit on its size.
@@ -65,8 +65,8 @@ struct SafetensorsIndex {
     std::string file;
     /// Sorted.
     std::vector<std::string> tensors{};
-    /// What the shard's SafetensorsHeader::seal was when the index was written.
-    std::optional<std::uint32_t> seal{};
+    /// What the shard's SafetensorsHeader::header_crc was when the index was written.
+    std::optional<std::uint32_t> header_crc{};
   };
 
   /// Sorted by file. None is empty, and no tensor is in two.
@@ -79,8 +79,8 @@ bool may_name_safetensors_shard(std::string_view file);
 /// Throws CorruptError if the text is malformed, repeats a tensor, or names a file outside its folder.
 SafetensorsIndex decode_safetensors_index(std::string_view json);
 
-/// Every shard must have a seal. `data_bytes` is the size of all tensors together. Throws UnsupportedError past the
-/// limit on its size.
+/// Every shard must have a header CRC. `data_bytes` is the size of all tensors together. Throws UnsupportedError past
+/// the limit on its size.
 std::string encode_safetensors_index(const SafetensorsIndex& index, std::uint64_t data_bytes);
 
 /// CRCs as eight hexadecimal digits each, and back. Parsing throws CorruptError.

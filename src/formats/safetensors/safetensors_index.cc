@@ -48,15 +48,15 @@ SafetensorsIndex index_of(std::map<std::string, std::vector<std::string>, std::l
   return index;
 }
 
-void attach_seals(SafetensorsIndex& index, std::string_view map_crc, std::string_view shard_crcs) {
-  const std::vector<std::uint32_t> seals = crcs_from_text(shard_crcs);
-  if (crcs_from_text(map_crc) != std::vector{weight_map_crc(index)} || seals.size() != index.shards.size()) {
+void attach_header_crcs(SafetensorsIndex& index, std::string_view map_crc, std::string_view shard_crcs) {
+  const std::vector<std::uint32_t> header_crcs = crcs_from_text(shard_crcs);
+  if (crcs_from_text(map_crc) != std::vector{weight_map_crc(index)} || header_crcs.size() != index.shards.size()) {
     throw CorruptError(
         "it fails its checksum; if it was edited on purpose, remove the two entries of its metadata that start with "
         "'tensorkeep.'");
   }
-  for (std::size_t shard = 0; shard < seals.size(); ++shard) {
-    index.shards[shard].seal = seals[shard];
+  for (std::size_t shard = 0; shard < header_crcs.size(); ++shard) {
+    index.shards[shard].header_crc = header_crcs[shard];
   }
 }
 
@@ -94,16 +94,16 @@ SafetensorsIndex decode_safetensors_index(std::string_view json) {
   }
   SafetensorsIndex index = index_of(std::move(tensors_by_file));
   if (map_crc || shard_crcs) {
-    attach_seals(index, map_crc.value_or(""), shard_crcs.value_or(""));
+    attach_header_crcs(index, map_crc.value_or(""), shard_crcs.value_or(""));
   }
   return index;
 }
 
 std::string encode_safetensors_index(const SafetensorsIndex& index, std::uint64_t data_bytes) {
-  std::vector<std::uint32_t> seals;
+  std::vector<std::uint32_t> header_crcs;
   std::string map;
   for (const SafetensorsIndex::Shard& shard : index.shards) {
-    seals.push_back(shard.seal.value());
+    header_crcs.push_back(shard.header_crc.value());
     const std::string file = json_string(shard.file);
     for (const std::string& tensor : shard.tensors) {
       map += fmt::format("{}\n    {}: {}", map.empty() ? "" : ",", json_string(tensor), file);
@@ -120,7 +120,7 @@ std::string encode_safetensors_index(const SafetensorsIndex& index, std::uint64_
   }}
 }}
 )",
-                  data_bytes, kWeightMapCrcKey, weight_map_crc(index), kShardCrcKey, crcs_to_text(seals), map);
+                  data_bytes, kWeightMapCrcKey, weight_map_crc(index), kShardCrcKey, crcs_to_text(header_crcs), map);
   if (json.size() > limits::kSafetensorsHeaderBytes) {
     throw UnsupportedError(
         fmt::format("an index of {} bytes is past the limit of {}", json.size(), limits::kSafetensorsHeaderBytes));

@@ -82,7 +82,7 @@ class SafetensorsSource : public Source {
     std::vector<SafetensorsEntry> stored;
     std::exception_ptr defect;
     try {
-      stored = read_header(number, shard.seal);
+      stored = read_header(number, shard.header_crc);
     } catch (const IoError&) {
       throw;
     } catch (const Error&) {
@@ -105,11 +105,11 @@ class SafetensorsSource : public Source {
         "the index puts it in {}, which does not have it; the two may be from different saves", shard_paths_[shard])));
   }
 
-  std::vector<SafetensorsEntry> read_header(std::uint32_t shard, std::optional<std::uint32_t> expected_seal) {
+  std::vector<SafetensorsEntry> read_header(std::uint32_t shard, std::optional<std::uint32_t> expected_header_crc) {
     try {
       const std::shared_ptr<const ReadableFile> file = files_.open(shard);
       format::SafetensorsHeader header = format::read_safetensors_header(file->status().size, ranges_of(*file));
-      if (expected_seal && header.seal && header.seal != expected_seal) {
+      if (expected_header_crc && header.header_crc && header.header_crc != expected_header_crc) {
         throw CorruptError("it is from another save than the index");
       }
       metadata_keys_.insert(header.metadata_keys.begin(), header.metadata_keys.end());

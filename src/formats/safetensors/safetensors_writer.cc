@@ -39,14 +39,14 @@ class SafetensorsFile {
     const format::EncodedSafetensorsHeader header =
         encode_header(write_raw(in_order ? nullptr : &file, writes_, false, threads, progress));
     file.write(0, header.bytes);
-    seal_ = header.seal;
+    header_crc_ = header.header_crc;
     if (in_order && encode_header(write_raw(&file, writes_, true, threads, progress)).bytes != header.bytes) {
       throw InvalidArgumentError("the values changed while they were being saved");
     }
   }
 
   format::SafetensorsIndex::Shard describe(std::string file) const {
-    format::SafetensorsIndex::Shard shard{std::move(file), {}, seal_};
+    format::SafetensorsIndex::Shard shard{std::move(file), {}, header_crc_};
     for (const RawWrite& write : writes_) {
       shard.tensors.push_back(write.item->name());
     }
@@ -67,7 +67,7 @@ class SafetensorsFile {
 
   std::vector<RawWrite> writes_;
   std::uint64_t size_ = 0;
-  std::uint32_t seal_ = 0;
+  std::uint32_t header_crc_ = 0;
 };
 
 /// An index lists only files that hold a tensor, so a sharded checkpoint gets no others.

@@ -94,7 +94,7 @@ class ValueCollector {
   void add_payload(std::string_view bytes) {
     switch (field_.coding) {
       case ValueField::Coding::kFixed:
-        std::ranges::copy(bytes, claim(bytes.size()));
+        std::ranges::copy(bytes, take_room(bytes.size()));
         break;
       case ValueField::Coding::kVarint:
         while (!bytes.empty()) {
@@ -102,7 +102,7 @@ class ValueCollector {
         }
         break;
       case ValueField::Coding::kBytes:
-        *reinterpret_cast<std::string*>(claim(size_)) = bytes;
+        *reinterpret_cast<std::string*>(take_room(size_)) = bytes;
         break;
     }
   }
@@ -131,7 +131,7 @@ class ValueCollector {
   }
 
  private:
-  char* claim(std::size_t size) {
+  char* take_room(std::size_t size) {
     if (size > room_) {
       throw_wrong_count(count_);
     }
@@ -140,7 +140,7 @@ class ValueCollector {
     return next_ - size;
   }
 
-  void add_low_bytes(std::uint64_t value, std::size_t size) { std::memcpy(claim(size), &value, size); }
+  void add_low_bytes(std::uint64_t value, std::size_t size) { std::memcpy(take_room(size), &value, size); }
   void add_integer(std::uint64_t value) {
     add_low_bytes(field_.dtype == DType::kBool && value != 0 ? 1 : value, size_);
   }

@@ -7,6 +7,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "codec/checksums.h"
 #include "core/memory.h"
+#include "tensor/allocation.h"
 #include "tensor/cast.h"
 #include "tensor/copy.h"
 #include "tools/common/tool_input.h"
@@ -15,8 +16,8 @@ namespace tensorkeep {
 namespace {
 
 /// How many elements of `input` to hold at once on the way to a caller, who has a batch of its own.
-std::int64_t tile_elements_of(const LazyTensor& input) {
-  const auto most = static_cast<std::int64_t>(LazyTensor::kLargestBatchBytes / 2 / input.element_bytes());
+std::int64_t tile_elements_of(const TensorExpression& input) {
+  const auto most = static_cast<std::int64_t>(TensorExpression::kLargestBatchBytes / 2 / input.element_bytes());
   return std::clamp<std::int64_t>(most, 1, input.batch());
 }
 
@@ -29,12 +30,12 @@ class TileBuffer {
       own_ = allocate_tensor(dtype, {count});
       data_ = own_.data();
     } else {
-      data_ = reused_.emplace(std::exchange(spare(), {})).take(bytes).data();
+      data_ = reused_.emplace(std::exchange(idle_scratch(), {})).take(bytes).data();
     }
   }
   ~TileBuffer() {
     if (reused_) {
-      spare() = std::move(*reused_);
+      idle_scratch() = std::move(*reused_);
     }
   }
   TileBuffer(const TileBuffer&) = delete;
@@ -43,7 +44,7 @@ class TileBuffer {
   void* data() const { return data_; }
 
  private:
-  static Scratch& spare() {
+  static Scratch& idle_scratch() {
     thread_local Scratch scratch;
     return scratch;
   }
@@ -55,7 +56,7 @@ class TileBuffer {
 
 /// Passes `box` of `input` to `visit` a tile at a time, each with its place within the box.
 template <typename Visit>
-void for_each_lazy_tile(const LazyTensor& input, const Box& box, const Visit& visit) {
+void for_each_lazy_tile(const TensorExpression& input, const Box& box, const Visit& visit) {
   const std::int64_t most = std::min(tile_elements_of(input), volume(box));
   const Tiling tiles(shape_of(box), most);
   const TileBuffer buffer(input.dtype(), most);
@@ -67,10 +68,10 @@ void for_each_lazy_tile(const LazyTensor& input, const Box& box, const Visit& vi
   }
 }
 
-class StoredValue final : public LazyTensor {
+class StoredValue final : public TensorExpression {
  public:
   StoredValue(const Reader& reader, const TensorInfo& tensor, std::uint64_t element_bytes)
-      : LazyTensor(tensor.dtype, tensor.shape, element_bytes, batch_bytes(reader, tensor) / element_bytes, false),
+      : TensorExpression(tensor.dtype, tensor.shape, element_bytes, batch_bytes(reader, tensor) / element_bytes, false),
         reader_(reader),
         tensor_(tensor) {}
 
@@ -107,10 +108,10 @@ class StoredValue final : public LazyTensor {
   const TensorInfo& tensor_;
 };
 
-class CastValue final : public LazyTensor {
+class CastValue final : public TensorExpression {
  public:
   CastValue(Lazy input, DType dtype, std::atomic<bool>& lost)
-      : LazyTensor(dtype, input->shape(), element_size(dtype), input->batch(), input->needs_spill()),
+      : TensorExpression(dtype, input->shape(), element_size(dtype), input->batch(), input->needs_spill()),
         input_(std::move(input)),
         lost_(lost) {}
 
@@ -133,12 +134,12 @@ class CastValue final : public LazyTensor {
   std::atomic<bool>& lost_;
 };
 
-class PermutedValue final : public LazyTensor {
+class PermutedValue final : public TensorExpression {
  public:
   /// A batch of the result is spread over all of the input, so batches are as large as they may be.
   PermutedValue(Lazy input, const std::vector<std::size_t>& axes)
-      : LazyTensor(input->dtype(), in_order_of(axes, input->shape()), input->element_bytes(), kLargestBatchBytes,
-                   input->needs_spill()),
+      : TensorExpression(input->dtype(), in_order_of(axes, input->shape()), input->element_bytes(), kLargestBatchBytes,
+                         input->needs_spill()),
         input_(std::move(input)),
         inverse_(inverse_permutation(axes)) {}
 
@@ -156,9 +157,9 @@ class PermutedValue final : public LazyTensor {
   std::vector<std::size_t> inverse_;
 };
 
-class ReshapedValue final : public LazyTensor {
+class ReshapedValue final : public TensorExpression {
  public:
-  ReshapedValue(Lazy input, Shape shape) : LazyTensor(*input, std::move(shape)), input_(std::move(input)) {}
+  ReshapedValue(Lazy input, Shape shape) : TensorExpression(*input, std::move(shape)), input_(std::move(input)) {}
 
   /// The two shapes have only runs of positions in common, so this fetches the run that spans the box.
   void fill(const Box& box, const MutableTensorView& out) const override {
@@ -192,12 +193,12 @@ class ReshapedValue final : public LazyTensor {
   Lazy input_;
 };
 
-class ConcatenatedValue final : public LazyTensor {
+class ConcatenatedValue final : public TensorExpression {
  public:
   ConcatenatedValue(std::vector<Lazy> inputs, std::size_t axis, Shape shape, std::uint64_t batch)
-      : LazyTensor(inputs[0]->dtype(), std::move(shape),
-                   std::ranges::max(inputs, {}, &LazyTensor::element_bytes)->element_bytes(), batch,
-                   std::ranges::any_of(inputs, &LazyTensor::needs_spill)),
+      : TensorExpression(inputs[0]->dtype(), std::move(shape),
+                         std::ranges::max(inputs, {}, &TensorExpression::element_bytes)->element_bytes(), batch,
+                         std::ranges::any_of(inputs, &TensorExpression::needs_spill)),
         inputs_(std::move(inputs)),
         axis_(axis) {}
 
@@ -217,10 +218,10 @@ class ConcatenatedValue final : public LazyTensor {
   std::size_t axis_;
 };
 
-class PartOfValue final : public LazyTensor {
+class PartOfValue final : public TensorExpression {
  public:
   PartOfValue(Lazy input, Box box)
-      : LazyTensor(*input, shape_of(box)), input_(std::move(input)), box_(std::move(box)) {}
+      : TensorExpression(*input, shape_of(box)), input_(std::move(input)), box_(std::move(box)) {}
 
   void fill(const Box& box, const MutableTensorView& out) const override { input_->fill(offset_by(box, box_), out); }
 
@@ -231,7 +232,8 @@ class PartOfValue final : public LazyTensor {
 
 }  // namespace
 
-LazyTensor::LazyTensor(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch, bool needs_spill)
+TensorExpression::TensorExpression(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch,
+                                   bool needs_spill)
     : dtype_(dtype),
       needs_spill_(needs_spill),
       shape_(std::move(shape)),
@@ -270,7 +272,7 @@ Lazy lazy_concatenated(std::vector<Lazy> inputs, std::size_t axis) {
 
 Lazy lazy_part(Lazy input, Box box) { return std::make_shared<PartOfValue>(std::move(input), std::move(box)); }
 
-StreamedTensor stream_of(const LazyTensor& value) {
+StreamedTensor stream_of(const TensorExpression& value) {
   return {value.dtype(), value.shape(),
           [&value](const Slice& part, const MutableTensorView& out) {
             if (volume(part) > 0) {

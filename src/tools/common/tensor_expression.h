@@ -12,12 +12,12 @@
 namespace tensorkeep {
 
 /// A value of which any box can be computed on demand, in bounded memory, by any number of threads at once.
-class LazyTensor {
+class TensorExpression {
  public:
   /// The most that is worth asking for at once.
   static constexpr std::uint64_t kLargestBatchBytes = std::uint64_t{32} << 20U;
 
-  virtual ~LazyTensor() = default;
+  virtual ~TensorExpression() = default;
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
@@ -35,11 +35,11 @@ class LazyTensor {
   virtual void fill(const Box& box, const MutableTensorView& out) const = 0;
 
  protected:
-  LazyTensor(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch, bool needs_spill);
+  TensorExpression(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch, bool needs_spill);
 
   /// Takes all but the shape from `input`.
-  LazyTensor(const LazyTensor& input, Shape shape)
-      : LazyTensor(input.dtype(), std::move(shape), input.element_bytes(), input.batch(), input.needs_spill()) {}
+  TensorExpression(const TensorExpression& input, Shape shape)
+      : TensorExpression(input.dtype(), std::move(shape), input.element_bytes(), input.batch(), input.needs_spill()) {}
 
  private:
   DType dtype_;
@@ -49,7 +49,7 @@ class LazyTensor {
   std::int64_t batch_;
 };
 
-using Lazy = std::shared_ptr<const LazyTensor>;
+using Lazy = std::shared_ptr<const TensorExpression>;
 
 /// `reader` must outlive the result.
 Lazy lazy_stored(const Reader& reader, const TensorInfo& tensor);
@@ -69,7 +69,7 @@ Lazy lazy_concatenated(std::vector<Lazy> inputs, std::size_t axis);
 Lazy lazy_part(Lazy input, Box box);
 
 /// `value` must outlive the result.
-StreamedTensor stream_of(const LazyTensor& value);
+StreamedTensor stream_of(const TensorExpression& value);
 
 /// `values[axes[0]]`, `values[axes[1]]` and so on.
 template <typename T>

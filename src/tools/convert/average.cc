@@ -106,7 +106,7 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   plan.value_of = [&last, mean_of = lazy_means(readers)](const TensorInfo& tensor) {
     return is_averaged(tensor.dtype) ? mean_of(tensor) : lazy_stored(last, tensor);
   };
-  Conversion conversion = carry_out(ConvertRequest(writing), plan, target);
+  Conversion conversion = execute(ConvertRequest(writing), plan, target);
   for (const Conversion::Written& written : conversion.written) {
     ++(is_averaged(written.dtype) ? result.averaged : result.copied);
   }

@@ -160,10 +160,10 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   ConvertPlan plan(open_for_tool(source, options.io), format);
   check_destination(destination, format, {&plan.reader, 1}, options.force || options.dry_run, options.io);
   plan.offers_promotion = true;
-  return carry_out(request, plan, destination);
+  return execute(request, plan, destination);
 }
 
-Conversion carry_out(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination) {
+Conversion execute(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination) {
   const ConvertOptions& options = request.options;
   Writer writer = converted_checkpoint_writer(destination, plan.format, options);
   select_inputs(request, plan);

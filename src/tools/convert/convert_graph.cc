@@ -18,10 +18,10 @@ using train::ObjectNode;
 
 /// The path of the object that is to hold a tensor which was renamed to `name`, be that a path or a key.
 std::string path_for_new_name(std::string_view name, const std::string& tail) {
-  std::string_view path = name.substr(0, name.rfind(format::kAttributesMark));
+  std::string_view path = name.substr(0, name.rfind(format::kAttributesInfix));
   const std::string attribute = tail.empty() ? std::string(train::kVariableValue) : tail;
   const bool is_key = path.size() < name.size();
-  if (is_key ? name.substr(path.size() + format::kAttributesMark.size()) != attribute
+  if (is_key ? name.substr(path.size() + format::kAttributesInfix.size()) != attribute
              : !tail.empty() && !name.ends_with("/" + tail)) {
     throw InvalidArgumentError(fmt::format("its new name {} must still end in {}, by which TensorFlow restores it",
                                            quote(name), quote(attribute)));
@@ -125,7 +125,7 @@ class GraphConverter {
       return format::attribute_key(renamed->second, attribute.name);
     }
     const std::string_view path =
-        std::string_view(attribute.key).substr(0, attribute.key.rfind(format::kAttributesMark));
+        std::string_view(attribute.key).substr(0, attribute.key.rfind(format::kAttributesInfix));
     return edited.find(path) == node ? attribute.key : format::attribute_key(edited.path(node), attribute.name);
   }
 

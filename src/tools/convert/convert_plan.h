@@ -112,7 +112,7 @@ class TrackedPatterns {
 };
 
 /// Runs all the stages, and writes the result. The destination must have passed check_destination.
-Conversion carry_out(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination);
+Conversion execute(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination);
 
 /// Fills `inputs`. The tensor that holds the object graph is never among them.
 void select_inputs(const ConvertRequest& request, ConvertPlan& plan);

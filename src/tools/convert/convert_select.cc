@@ -38,7 +38,7 @@ class InputSelector {
     }
     include_.require_each_matched(plan_);
     exclude_.require_each_matched(plan_);
-    tell();
+    emit_warnings();
   }
 
  private:
@@ -100,7 +100,7 @@ class InputSelector {
     return is_export(plan_.format) && place != nullptr && place->is_configuration() ? describe_structure(tensor) : "";
   }
 
-  void tell() const {
+  void emit_warnings() const {
     const std::string& path = plan_.reader.path();
     if (!structure_.empty()) {
       const std::string lead =

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/memory.h"
+#include "tensor/allocation.h"
 #include "tensor/cast.h"
 #include "tensor/copy.h"
 #include "tensor/dtypes.h"
@@ -102,10 +103,10 @@ class MeanBuffers {
 };
 
 /// A complex number is averaged as two real ones.
-class MeanValue final : public LazyTensor {
+class MeanValue final : public TensorExpression {
  public:
   MeanValue(std::span<const Reader> sources, const TensorInfo& tensor, std::shared_ptr<MeanBuffers> buffers)
-      : LazyTensor(tensor.dtype, tensor.shape, element_size(tensor.dtype), batch_of(sources, tensor), false),
+      : TensorExpression(tensor.dtype, tensor.shape, element_size(tensor.dtype), batch_of(sources, tensor), false),
         sources_(sources),
         name_(tensor.name),
         buffers_(std::move(buffers)) {}

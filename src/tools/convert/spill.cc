@@ -16,7 +16,7 @@ namespace tensorkeep {
 namespace {
 
 /// Up to this size, reading the input a few times costs less than writing it once more.
-constexpr std::uint64_t kLargestUnspilledBytes = 4 * LazyTensor::kLargestBatchBytes;
+constexpr std::uint64_t kLargestUnspilledBytes = 4 * TensorExpression::kLargestBatchBytes;
 
 /// Names sort as the numbers do.
 std::string spilled_name(std::size_t entry) { return fmt::format("{:012}", entry); }
@@ -42,10 +42,10 @@ class SpillSource final : public Source {
   RawReader numbers_;
 };
 
-class SpilledValue final : public LazyTensor {
+class SpilledValue final : public TensorExpression {
  public:
-  SpilledValue(const LazyTensor& value, const std::unique_ptr<const OpenCheckpoint>& file, std::string name)
-      : LazyTensor(value.dtype(), value.shape(), value.element_bytes(), value.batch(), true),
+  SpilledValue(const TensorExpression& value, const std::unique_ptr<const OpenCheckpoint>& file, std::string name)
+      : TensorExpression(value.dtype(), value.shape(), value.element_bytes(), value.batch(), true),
         file_(file),
         name_(std::move(name)) {}
 
@@ -65,8 +65,8 @@ class SpilledValue final : public LazyTensor {
 Lazy Spill::permuted(Lazy input, const std::vector<std::size_t>& axes) {
   const bool moves_first_axis = !axes.empty() && axes[0] != 0;
   const std::uint64_t bytes = byte_size(input->dtype(), input->shape());
-  const bool rows_fit_a_batch =
-      !moves_first_axis && bytes > 0 && !axes.empty() && bytes / input->shape()[0] <= LazyTensor::kLargestBatchBytes;
+  const bool rows_fit_a_batch = !moves_first_axis && bytes > 0 && !axes.empty() &&
+                                bytes / input->shape()[0] <= TensorExpression::kLargestBatchBytes;
   if (bytes <= kLargestUnspilledBytes || rows_fit_a_batch || std::ranges::is_sorted(axes) ||
       holds_strings(input->dtype()) || input->needs_spill()) {
     return lazy_permuted(std::move(input), axes);

@@ -18,11 +18,11 @@ namespace {
 constexpr const char* kCopyAgain = "copy or download it again";
 constexpr const char* kMatchTheFiles = "get the index and all data files again, from one and the same save";
 
-Problem judge_missing_file(const std::string& path, const std::string& stranger) {
-  if (!stranger.empty()) {
+Problem judge_missing_file(const std::string& path, const std::string& file_of_other_save) {
+  if (!file_of_other_save.empty()) {
     return {Problem::Kind::kMixedSaves, path,
             fmt::format("it is missing, but {} is there: the index and the data are probably from different saves",
-                        base_name(stranger)),
+                        base_name(file_of_other_save)),
             kMatchTheFiles};
   }
   return {Problem::Kind::kMissingFile, path, "it is missing: the checkpoint was probably copied only in part",
@@ -144,7 +144,7 @@ std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEviden
     return problems;
   }
   if (!evidence.size) {
-    return blame_for_all(judge_missing_file(evidence.path, evidence.stranger));
+    return blame_for_all(judge_missing_file(evidence.path, evidence.file_of_other_save));
   }
   if (std::optional<Problem> foreign =
           *evidence.size == 0 ? std::nullopt : judge_foreign_file(storage, evidence.path)) {

@@ -23,7 +23,7 @@ struct FileEvidence {
   /// Nothing if it is missing.
   std::optional<std::uint64_t> size{};
   /// If it is missing, data_file_of_another_count.
-  std::string stranger{};
+  std::string file_of_other_save{};
   /// Where its last piece ends.
   std::uint64_t needed = 0;
   /// The tensors with a piece that the file is too short for.

@@ -26,7 +26,7 @@ std::string export_intact_objects(const Reader& reader, std::span<const std::str
   const ConvertOptions options{.io = io};
   ConvertPlan plan(reader, format);
   plan.lost = lost;
-  return carry_out(ConvertRequest(options), plan, target).path;
+  return execute(ConvertRequest(options), plan, target).path;
 }
 
 std::string copy_intact_tensors(const Reader& reader, std::span<const TensorInfo* const> intact, bool lost_graph,
@@ -55,7 +55,7 @@ std::string copy_intact_tensors(const Reader& reader, std::span<const TensorInfo
 Salvage salvage(std::string_view source, std::string_view destination, const SalvageOptions& options) {
   const std::string target(destination);
   const Format format = destination_format(target);
-  Examination examination(source, options.io);
+  Verifier examination(source, options.io);
   const Reader* reader = examination.reader();
   if (reader == nullptr) {
     throw_nothing_intact(examination.check());

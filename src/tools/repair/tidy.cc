@@ -79,7 +79,7 @@ class StateRepair {
       if (text.starts_with("\xef\xbb\xbf") || text.find('\0') != std::string::npos) {
         reasons_.emplace_back("TensorFlow cannot read its encoding");
       }
-      if (resolved->seal == format::Seal::kBroken) {
+      if (resolved->checksum == format::ChecksumLine::kBroken) {
         reasons_.emplace_back("it was edited after it was written");
       }
     }

@@ -40,14 +40,14 @@ void make_problem_printable(Problem& problem) {
 
 }  // namespace
 
-Examination::Examination(std::string_view path, IoOptions io) : io_(std::move(io)), storage_(storage_for(path, io_)) {
+Verifier::Verifier(std::string_view path, IoOptions io) : io_(std::move(io)), storage_(storage_for(path, io_)) {
   Location location = locate_newest(path);
   report_.path = location.path;
   report_.format = location.format;
   open(std::move(location));
 }
 
-Location Examination::locate_newest(std::string_view path) {
+Location Verifier::locate_newest(std::string_view path) {
   // Opening a folder falls back on an older checkpoint and warns. Here the reason for that is the thing to report.
   std::vector<std::string> warnings;
   IoOptions quiet = io_;
@@ -75,7 +75,7 @@ Location Examination::locate_newest(std::string_view path) {
   return location;
 }
 
-Reader Examination::open_exactly(const std::shared_ptr<Storage>& storage, Location location) {
+Reader Verifier::open_exactly(const std::shared_ptr<Storage>& storage, Location location) {
   IoOptions io = io_;
   io.progress = [this](std::uint64_t done, std::uint64_t) {
     if (io_.progress && total_bytes_ != 0) {
@@ -85,7 +85,7 @@ Reader Examination::open_exactly(const std::shared_ptr<Storage>& storage, Locati
   return OpenCheckpoint::open(storage, std::move(location), {.io = std::move(io)});
 }
 
-void Examination::open(Location location) {
+void Verifier::open(Location location) {
   try {
     reader_ = open_exactly(storage_, location);
   } catch (const Error& error) {
@@ -108,7 +108,7 @@ void Examination::open(Location location) {
   }
 }
 
-void Examination::open_v1_remains(Location location) {
+void Verifier::open_v1_remains(Location location) {
   std::map<std::string, format::RecoveredTable> mended;
   std::vector<std::string> usable;
   for (const std::string& path : location.files) {
@@ -148,17 +148,18 @@ void Examination::open_v1_remains(Location location) {
   }
 }
 
-Verification Examination::check() {
+Verification Verifier::check() {
   if (reader_) {
     check_extents();
     check_checksums();
     report_.tensors = reader_->tensors().size();
   }
-  std::optional<std::string> stranger;
+  std::optional<std::string> file_of_other_save;
   for (auto& [shard, evidence] : files_) {
     if (!evidence.size) {
-      stranger = stranger ? *stranger : data_file_of_another_count(*storage_, evidence.path);
-      evidence.stranger = *stranger;
+      file_of_other_save =
+          file_of_other_save ? *file_of_other_save : data_file_of_another_count(*storage_, evidence.path);
+      evidence.file_of_other_save = *file_of_other_save;
     }
     std::ranges::move(judge_data_file(*storage_, report_.format, std::move(evidence)),
                       std::back_inserter(report_.problems));
@@ -184,7 +185,7 @@ Verification Examination::check() {
   return std::move(report_);
 }
 
-std::vector<const TensorInfo*> Examination::intact_tensors() const {
+std::vector<const TensorInfo*> Verifier::intact_tensors() const {
   std::vector<const TensorInfo*> tensors;
   for (std::size_t tensor = 0; tensor < intact_.size(); ++tensor) {
     if (intact_[tensor]) {
@@ -194,7 +195,7 @@ std::vector<const TensorInfo*> Examination::intact_tensors() const {
   return tensors;
 }
 
-void Examination::check_object_graph() {
+void Verifier::check_object_graph() {
   const TensorInfo* stored = reader_ ? reader_->find(train::kObjectGraphKey) : nullptr;
   if (stored == nullptr || !intact_[stored - reader_->tensors().data()]) {
     return;
@@ -220,7 +221,7 @@ void Examination::check_object_graph() {
   }
 }
 
-void Examination::check_extents() {
+void Verifier::check_extents() {
   const FileTable& table = OpenCheckpoint::of(*reader_).source().files();
   intact_.assign(reader_->tensors().size(), true);
   for (std::size_t tensor = 0; tensor < intact_.size(); ++tensor) {
@@ -249,7 +250,7 @@ void Examination::check_extents() {
   }
 }
 
-void Examination::check_checksums() {
+void Verifier::check_checksums() {
   // Large enough to keep every thread busy, and small enough that reading a bad batch twice costs little.
   constexpr std::uint64_t kBatchBytes = std::uint64_t{256} << 20U;
   constexpr std::size_t kBatchTensors = 8192;
@@ -276,7 +277,7 @@ void Examination::check_checksums() {
   total_bytes_ = 0;
 }
 
-void Examination::check_batch(std::span<const std::size_t> tensors) {
+void Verifier::check_batch(std::span<const std::size_t> tensors) {
   std::vector<ReadRequest> requests;
   for (const std::size_t tensor : tensors) {
     requests.push_back({reader_->tensors()[tensor].name});
@@ -290,7 +291,7 @@ void Examination::check_batch(std::span<const std::size_t> tensors) {
   std::ranges::for_each(tensors, [&](std::size_t tensor) { blame_pieces(tensor); });
 }
 
-void Examination::blame_pieces(std::size_t tensor) {
+void Verifier::blame_pieces(std::size_t tensor) {
   const TensorInfo& info = reader_->tensors()[tensor];
   const auto require_whole = [&] { SliceMap(info).covering(whole_box(info.shape)); };
   if (const std::optional<Error> error = info.slices.empty() ? std::nullopt : error_from(require_whole)) {
@@ -315,7 +316,7 @@ void Examination::blame_pieces(std::size_t tensor) {
   }
 }
 
-void Examination::note_unreadable(std::size_t tensor, const Error& error) {
+void Verifier::note_unreadable(std::size_t tensor, const Error& error) {
   intact_[tensor] = false;
   const std::string& name = reader_->tensors()[tensor].name;
   // What a cut V1 file has lost is known already.

@@ -16,13 +16,13 @@
 namespace tensorkeep {
 
 /// A checkpoint that may be damaged in any way, opened as far as it can be. `verify` and `salvage` are made of this.
-class Examination {
+class Verifier {
  public:
   /// Finds the checkpoint and reads its index. Throws only if there is none to examine.
-  Examination(std::string_view path, IoOptions io);
-  Examination(const Examination&) = delete;
-  Examination& operator=(const Examination&) = delete;
-  ~Examination() = default;
+  Verifier(std::string_view path, IoOptions io);
+  Verifier(const Verifier&) = delete;
+  Verifier& operator=(const Verifier&) = delete;
+  ~Verifier() = default;
 
   /// Null if nothing could be listed. Valid as long as this object.
   const Reader* reader() const { return reader_ ? &*reader_ : nullptr; }

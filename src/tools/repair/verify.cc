@@ -43,7 +43,7 @@ std::string_view problem_kind_name(Problem::Kind kind) {
 }
 
 Verification verify(std::string_view path, const VerifyOptions& options) {
-  Examination examination(path, options.io);
+  Verifier examination(path, options.io);
   Verification report = examination.check();
   if (const Reader* reader = examination.reader(); reader != nullptr && options.finite) {
     if (std::optional<Problem> problem = find_non_finite(*reader, examination.intact_tensors(), options.io)) {

@@ -8,11 +8,11 @@ import uuid
 
 import numpy as np
 import pytest
+from tensorkeep._native import Storage
 
 import tensorkeep as tk
 from gcs_emulator import gcs_emulator
 from s3_server import BUCKET, S3Server
-from tensorkeep._native import Storage
 
 
 @pytest.fixture(scope="module")
