@@ -8,11 +8,11 @@ import uuid
 
 import numpy as np
 import pytest
-from tensorkeep._native import Storage
 
 import tensorkeep as tk
 from gcs_emulator import gcs_emulator
 from s3_server import BUCKET, S3Server
+from tensorkeep import _native
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def folder(request, tmp_path):
 
 @pytest.fixture
 def storage(folder):
-    return Storage.of(folder)
+    return _native.Storage.of(folder)
 
 
 def put(storage, path, contents, size=None, piece=1 << 30):
