@@ -34,8 +34,8 @@ install_debian_packages() {
 }
 
 set_up_build() {
-  install_debian_packages g++ cmake ninja-build ccache libcli11-dev libfmt-dev libisal-dev libprotozero-dev libre2-dev \
-    libsnappy-dev libssl-dev nlohmann-json3-dev
+  install_debian_packages g++ cmake ninja-build ccache libarchive-dev libcli11-dev libflatbuffers-dev libfmt-dev \
+    libisal-dev libminizip-dev libprotozero-dev libre2-dev libsnappy-dev libssl-dev nlohmann-json3-dev zlib1g-dev
 }
 
 # Leaves the environment's programs first on the PATH.
@@ -62,6 +62,10 @@ set_up_tests() {
     "$TEST_ENVIRONMENT/bin/python" -m pip install -q -r tests/requirements.txt
     # On its own it would bring the full TensorFlow, over the one for CPUs.
     "$TEST_ENVIRONMENT/bin/python" -m pip install -q --no-deps "tf-keras==2.22.*"
+    # Only beside conda's PyTorch, since pip would bring one for GPUs.
+    if [[ $kind == conda ]]; then
+      "$TEST_ENVIRONMENT/bin/python" -m pip install -q "lightning==2.6.*"
+    fi
     echo "$wanted" >"$stamp"
   fi
   export PATH="$TEST_ENVIRONMENT/bin:$PATH"

@@ -19,6 +19,7 @@ target_include_directories(tensorkeep
   PRIVATE . ${PROTOZERO_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${RE2_INCLUDE_DIR})
 target_link_libraries(tensorkeep
   PRIVATE fmt::fmt Snappy::snappy Threads::Threads OpenSSL::Crypto ${ISAL_LIBRARY} ${RE2_LIBRARY}
+          ${tensorkeep_format_libraries}
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # For the command, the Python extension and the tests, which also see the private headers.
