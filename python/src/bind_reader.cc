@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "checkpoint/stepped_read.h"
 #include "conversions.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -58,6 +59,16 @@ nb::object read_box(const Reader& reader, nb::handle name, nb::handle offset, nb
   const std::string key = name_from_python(name);
   const Slice slice = offset.is_none() ? Slice() : slice_at(offset, shape_from_python(shape));
   return array_to_python(without_gil([&] { return reader.read(key, slice); }));
+}
+
+/// `steps` has a (start, count, step) for each axis.
+nb::object read_steps(const Reader& reader, nb::handle name, nb::handle steps) {
+  const std::string key = name_from_python(name);
+  std::vector<AxisSteps> axes;
+  for (const nb::handle axis : steps) {
+    axes.push_back({nb::cast<std::int64_t>(axis[0]), nb::cast<std::int64_t>(axis[1]), nb::cast<std::int64_t>(axis[2])});
+  }
+  return array_to_python(without_gil([&] { return read_with_steps(reader, key, axes); }));
 }
 
 /// Each target is (name, array, full shape, offset), the last two None for a whole tensor.
@@ -124,6 +135,7 @@ void bind_reader(nb::module_& module) {
              return nb::make_tuple(dtype_name(tensor.dtype), shape_to_python(tensor.shape), tensor.bytes);
            })
       .def("read_box", read_box, nb::arg("name"), nb::arg("offset").none(), nb::arg("shape").none())
+      .def("read_steps", read_steps, nb::arg("name"), nb::arg("steps"))
       .def("read_many", read_whole_tensors, nb::arg("names").none(), nb::arg("mapped"))
       .def("fill", fill_arrays, nb::arg("targets"));
 

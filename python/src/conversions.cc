@@ -1,6 +1,6 @@
 #include "conversions.h"
 
-#include <unistd.h>
+#include "platform/process.h"
 
 namespace tensorkeep::python {
 
@@ -75,7 +75,7 @@ Shape shape_from_python(nb::handle sizes) {
 IoOptions io_options(std::optional<int> threads) {
   // Only the process's first thread runs Python's signal handlers, so no other needs to queue for the GIL.
   const auto check_signals = [](std::uint64_t, std::uint64_t) {
-    if (gettid() == getpid() && nb::is_alive()) {
+    if (is_first_thread() && nb::is_alive()) {
       if (const nb::gil_scoped_acquire gil; gil && PyErr_CheckSignals() != 0) {
         throw nb::python_error();
       }

@@ -60,7 +60,8 @@ class Reader(Mapping[str, Array]):
         Args:
             name: The tensor.
             index: Integers, slices and `...` as in NumPy, such as `np.s_[:1024, 3]`, or one of TensorFlow's
-                `shape_and_slice` strings. Only the stored chunks that it touches are read.
+                `shape_and_slice` strings. Only the stored chunks that it touches are read, and a read needs about
+                the memory of its result, with steps too.
             out: A writable NumPy array or DLPack array on the CPU to fill, of the result's dtype and shape.
 
         Returns:
@@ -76,7 +77,8 @@ class Reader(Mapping[str, Array]):
         shape = self.info(name).shape
         box = self._box_of(name, index, shape)
         if out is None:
-            return box.pick(cast(Array, native.read_box(name, box.offset, box.shape)))
+            part = native.read_box(name, box.offset, box.shape) if box.is_dense else native.read_steps(name, box.steps)
+            return cast(Array, part).reshape(box.result_shape)
         if tuple(out.shape) != box.result_shape:
             raise MismatchError(
                 f"{self._path}: tensor {name!r}: the part has the shape {box.result_shape}, "

@@ -25,6 +25,7 @@ class OpenCheckpoint {
 
   const Location& location() const { return location_; }
   const Source& source() const { return *source_; }
+  const ReadOptions& options() const { return options_; }
 
   const TensorInfo* find(std::string_view name) const;
   const TensorInfo& info(std::string_view name) const;

@@ -2,10 +2,10 @@
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "folder/locate.h"
+#include "platform/fork.h"
 #include "tensorkeep/restore_ops.h"
 
 namespace tensorkeep::train {
@@ -32,7 +32,7 @@ class CachedReaders {
 
   std::size_t capacity_;
   ReadOptions options_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   /// The one used last comes first.
   std::list<Reader> readers_;
 };

@@ -1,7 +1,6 @@
 #include "core/parallel.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <charconv>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "core/text.h"
+#include "platform/processors.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep {
@@ -22,12 +22,6 @@ thread_local bool inside_task = false;
 thread_local Progress* reporting_job = nullptr;
 
 constexpr std::chrono::milliseconds kReportInterval{50};
-
-int usable_processors() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                             : static_cast<int>(std::thread::hardware_concurrency());
-}
 
 }  // namespace
 
@@ -48,7 +42,7 @@ int thread_count(int requested, int automatic) {
     }
     return requested;
   }
-  return automatic > 0 ? automatic : std::clamp(usable_processors(), 1, kMostByDefault);
+  return automatic > 0 ? automatic : std::min(usable_processors(), kMostByDefault);
 }
 
 Progress::Progress(const IoOptions& io, std::uint64_t total)

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <iterator>
+
+#include "core/static_regex.h"
 
 namespace tensorkeep {
 namespace {
@@ -60,11 +61,11 @@ std::string printable(std::string_view text) {
     return std::string(text);
   }
   // Besides controls: surrogates, line separators, and the marks that reorder the text around them.
-  static const RE2 shown(R"([^\x00-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}\x{d800}-\x{dfff}]+)");
+  static constinit StaticRegex shown(R"([^\x00-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}\x{d800}-\x{dfff}]+)");
   std::string result;
   for (re2::StringPiece rest(text.data(), text.size()); !rest.empty();) {
     const char* start = rest.data();
-    if (RE2::Consume(&rest, shown)) {
+    if (RE2::Consume(&rest, *shown)) {
       result.append(start, rest.data());
     } else {
       fmt::format_to(std::back_inserter(result), "\\x{:02x}", static_cast<unsigned char>(*start));
@@ -82,11 +83,11 @@ std::string quote(std::string_view name) {
 std::string without_credentials(std::string_view text) {
   std::string result(text);
   if (result.find("://") != std::string::npos) {
-    static const RE2 user_information(R"(://[^/\s]*@)");
+    static constinit StaticRegex user_information(R"(://[^/\s]*@)");
     // A query has a '=', which tells it from the question marks of a shard pattern.
-    static const RE2 query(R"((://[^\s?]*(?:\?{5}-[^\s?]*)?)\?[^\s=?]*=\S*[^\s:;,'")])");
-    RE2::GlobalReplace(&result, user_information, "://");
-    RE2::GlobalReplace(&result, query, R"(\1)");
+    static constinit StaticRegex query(R"((://[^\s?]*(?:\?{5}-[^\s?]*)?)\?[^\s=?]*=\S*[^\s:;,'")])");
+    RE2::GlobalReplace(&result, *user_information, "://");
+    RE2::GlobalReplace(&result, *query, R"(\1)");
   }
   return result;
 }

@@ -1,8 +1,6 @@
 #include "objects/background_save.h"
 
 #include <fmt/core.h>
-#include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -13,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "platform/process.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
@@ -20,7 +19,7 @@
 namespace tensorkeep::train {
 
 struct BackgroundSave::Job {
-  pid_t process = getpid();
+  ProcessId process = process_id();
   std::string folder;
   std::promise<void> end;
   std::shared_future<void> ended = end.get_future();
@@ -39,23 +38,20 @@ using SaveJob = BackgroundSave::Job;
 thread_local const SaveJob* job_of_this_thread = nullptr;
 
 struct SaveRegistry {
-  std::mutex mutex;
+  Mutex mutex;
   /// Those that run, and those that wait to be collected.
   std::set<std::shared_ptr<SaveJob>> jobs;
   /// Where a process's last save failed with nobody to tell.
-  std::set<std::pair<pid_t, std::string>> failed_folders;
+  std::set<std::pair<ProcessId, std::string>> failed_folders;
+  /// Whether finish_saves_at_exit is registered and has yet to run.
+  bool exit_will_wait = false;
 };
 
-/// Never destroyed, since a save may outlast the static objects.
 SaveRegistry& save_registry() {
-  static SaveRegistry* const registry = [] {
-    static auto* made = new SaveRegistry;
-    const auto unlock = [] { made->mutex.unlock(); };
-    pthread_atfork([] { made->mutex.lock(); }, unlock, unlock);
-    return made;
-  }();
-  return *registry;
+  return process_wide([] { return SaveRegistry(); });
 }
+
+constinit std::atomic<bool> saves_may_never_end = false;
 
 /// Call it under the lock.
 void complain_about(SaveJob& job) {
@@ -74,10 +70,10 @@ void retire_if_orphaned(const std::shared_ptr<SaveJob>& job) {
 }
 
 void wait_for_job(const SaveJob& job, const IoOptions& io) {
-  if (job.process != getpid() || &job == job_of_this_thread) {
+  if (job.process != process_id() || &job == job_of_this_thread) {
     return;
   }
-  while (job.ended.wait_for(kWaitSlice) != std::future_status::ready) {
+  while (job.ended.wait_for(kWaitSlice) != std::future_status::ready && !saves_may_never_end) {
     if (io.progress) {
       io.progress(0, 0);
     }
@@ -89,13 +85,40 @@ std::vector<std::shared_ptr<SaveJob>> open_jobs() {
   return {save_registry().jobs.begin(), save_registry().jobs.end()};
 }
 
+void wait_for_all_jobs(const IoOptions& io) {
+  for (const std::shared_ptr<SaveJob>& job : open_jobs()) {
+    wait_for_job(*job, io);
+  }
+}
+
 void finish_saves_at_exit() {
+  {
+    // A later exit handler or destructor may start one more save, which then registers this function again.
+    const std::unique_lock lock = lock_shared_state();
+    save_registry().exit_will_wait = false;
+  }
   if (drain_background_saves({})) {
     // A scheduler must not take a run that lost its last checkpoint for a success, and exit has no other way to say so.
     std::fflush(nullptr);
     std::_Exit(EXIT_FAILURE);
   }
 }
+
+/// Exit handlers and the destructors of statics run in one sequence, the latest first. So finish_saves_at_exit comes
+/// too late for a static that was made after the first save began, perhaps by a write callback. The thread-local
+/// objects of the thread that exits are destroyed before that whole sequence.
+struct FirstThreadEnd {
+  ~FirstThreadEnd() { wait_for_all_jobs({}); }
+};
+
+void wait_at_end_of_first_thread() {
+  if (is_first_thread()) {
+    thread_local const FirstThreadEnd end;
+  }
+}
+
+/// Saves may all start on other threads.
+[[gnu::constructor]] void wait_at_end_of_main() { wait_at_end_of_first_thread(); }
 
 void run_job(const std::shared_ptr<SaveJob>& job, const std::string& path, std::function<void()>& work) {
   job_of_this_thread = job.get();
@@ -133,20 +156,23 @@ void run_job(const std::shared_ptr<SaveJob>& job, const std::string& path, std::
 
 }  // namespace
 
-std::unique_lock<std::mutex> lock_shared_state() { return std::unique_lock(save_registry().mutex); }
+std::unique_lock<Mutex> lock_shared_state() { return std::unique_lock(save_registry().mutex); }
 
 BackgroundSave::BackgroundSave(const std::string& path, std::string folder, std::function<void()> work)
     : job_(std::make_shared<Job>()) {
   job_->folder = std::move(folder);
-  [[maybe_unused]] static const int registered = std::atexit(finish_saves_at_exit);
+  wait_at_end_of_first_thread();
   // The thread cannot finish, nor the process fork, before the job is on the list.
   const std::unique_lock lock = lock_shared_state();
+  if (!std::exchange(save_registry().exit_will_wait, true)) {
+    std::atexit(finish_saves_at_exit);
+  }
   std::thread([job = job_, path, work = std::move(work)]() mutable { run_job(job, path, work); }).detach();
   save_registry().jobs.insert(job_);
 }
 
 BackgroundSave::~BackgroundSave() {
-  if (job_->process == getpid()) {
+  if (job_->process == process_id()) {
     // Declared first, so that it is destroyed here and after the lock is released.
     std::exception_ptr failure;
     const std::unique_lock lock = lock_shared_state();
@@ -166,7 +192,7 @@ void BackgroundSave::join(const IoOptions& io) const {
 void BackgroundSave::join() const noexcept { wait_for_job(*job_, {}); }
 
 std::exception_ptr BackgroundSave::collect() {
-  if (job_->process != getpid()) {
+  if (job_->process != process_id()) {
     return nullptr;
   }
   const std::unique_lock lock = lock_shared_state();
@@ -188,23 +214,23 @@ void join_background_saves(const std::string& path, const IoOptions& io) {
   }
 }
 
+void stop_waiting_for_background_saves() { saves_may_never_end = true; }
+
 bool drain_background_saves(const IoOptions& io) {
-  for (const std::shared_ptr<SaveJob>& job : open_jobs()) {
-    wait_for_job(*job, io);
-  }
+  wait_for_all_jobs(io);
   const std::unique_lock lock = lock_shared_state();
   for (const std::shared_ptr<SaveJob>& job : save_registry().jobs) {
-    if (job->process == getpid()) {
+    if (job->process == process_id()) {
       complain_about(*job);
     }
   }
   return std::ranges::any_of(save_registry().failed_folders,
-                             [](const auto& failed) { return failed.first == getpid(); });
+                             [](const auto& failed) { return failed.first == process_id(); });
 }
 
 void note_successful_save(const std::string& folder) {
   const std::unique_lock lock = lock_shared_state();
-  save_registry().failed_folders.erase({getpid(), folder});
+  save_registry().failed_folders.erase({process_id(), folder});
 }
 
 }  // namespace tensorkeep::train

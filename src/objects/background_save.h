@@ -6,13 +6,13 @@
 #include <mutex>
 #include <string>
 
+#include "platform/fork.h"
 #include "tensorkeep/options.h"
 
 namespace tensorkeep::train {
 
-/// A lock for the little that background saves share with their callers. `fork` never catches it held.
-/// Hold it briefly, and call nothing of the user's under it.
-std::unique_lock<std::mutex> lock_shared_state();
+/// A lock for the little that background saves share with their callers. The rules of Mutex apply.
+std::unique_lock<Mutex> lock_shared_state();
 
 /// How often a long wait lets IoOptions::progress cancel it.
 constexpr std::chrono::milliseconds kWaitSlice{50};
@@ -55,6 +55,10 @@ void join_background_saves(const std::string& path, const IoOptions& io);
 /// For the way out of a process: waits for every background save, and prints the failures that nobody has collected.
 /// Returns whether one of those is to decide the exit status.
 bool drain_background_saves(const IoOptions& io);
+
+/// Ends all waits for background saves, now and later. It is for a process on its way out that has stopped threads for
+/// good, since a save may depend on one of them.
+void stop_waiting_for_background_saves();
 
 /// Says that a save to `folder` has succeeded, so that an earlier failure there no longer decides the exit status.
 void note_successful_save(const std::string& folder);

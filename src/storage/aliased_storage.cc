@@ -1,5 +1,6 @@
 #include "storage/aliased_storage.h"
 
+#include "platform/fork.h"
 #include "storage/paths.h"
 
 namespace tensorkeep {
@@ -45,8 +46,7 @@ std::string path_of_file_url(const std::string& url) {
 }  // namespace
 
 std::shared_ptr<Storage> file_url_storage() {
-  static const auto storage = std::make_shared<AliasedStorage>(path_of_file_url, kFileUrlStart);
-  return storage;
+  return process_wide([] { return std::make_shared<AliasedStorage>(path_of_file_url, kFileUrlStart); });
 }
 
 IoOptions anchored(IoOptions io, std::string_view path) {

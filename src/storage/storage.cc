@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <mutex>
-
+#include "platform/fork.h"
 #include "storage/aliased_storage.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -13,18 +12,20 @@ namespace tensorkeep {
 namespace {
 
 struct ResolverSlot {
-  std::mutex mutex;
-  UrlResolver resolver;
+  Mutex mutex;
+  /// Copying or destroying a resolver runs the user's code, which must not happen under the mutex.
+  std::shared_ptr<const UrlResolver> resolver;
 };
 
 ResolverSlot& resolver_slot() {
-  static ResolverSlot slot;
-  return slot;
+  return process_wide([] { return ResolverSlot(); });
 }
 
 UrlResolver current_resolver() {
-  const std::lock_guard lock(resolver_slot().mutex);
-  return resolver_slot().resolver;
+  std::unique_lock lock(resolver_slot().mutex);
+  const std::shared_ptr<const UrlResolver> resolver = resolver_slot().resolver;
+  lock.unlock();
+  return resolver ? *resolver : nullptr;
 }
 
 }  // namespace
@@ -36,8 +37,9 @@ void Storage::rename(const std::string& from, const std::string& /*to*/) {
 std::unique_ptr<StorageLock> Storage::try_lock(const std::string& /*path*/) { return std::make_unique<StorageLock>(); }
 
 void set_url_resolver(UrlResolver resolver) {
+  auto shared = std::make_shared<const UrlResolver>(std::move(resolver));
   const std::lock_guard lock(resolver_slot().mutex);
-  resolver_slot().resolver.swap(resolver);
+  resolver_slot().resolver.swap(shared);
 }
 
 std::shared_ptr<Storage> storage_for(std::string_view path, const IoOptions& io) {

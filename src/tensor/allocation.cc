@@ -1,9 +1,9 @@
 #include "tensor/allocation.h"
 
-#include <sys/mman.h>
-
 #include "core/memory.h"
+#include "platform/pages.h"
 #include "tensor/box.h"
+#include "tensor/shared_pages.h"
 
 namespace tensorkeep {
 
@@ -17,34 +17,31 @@ Tensor allocate_tensor(DType dtype, Shape shape) {
 }
 
 std::vector<Tensor> allocate_tensors(std::vector<TensorType> types) {
-  struct Place {
-    std::size_t offset = 0;
-    std::size_t size = 0;
+  const auto number_bytes = [](const TensorType& type) {
+    return holds_strings(type.dtype) ? 0 : byte_size(type.dtype, type.shape);
   };
-  std::vector<Place> places(types.size());
+  std::vector<BlockPart> parts;
+  parts.reserve(types.size());
   std::size_t total = 0;
-  for (std::size_t index = 0; index < types.size(); ++index) {
-    const std::size_t size = holds_strings(types[index].dtype) ? 0 : byte_size(types[index].dtype, types[index].shape);
-    const std::size_t alignment = size >= kOwnPagesBytes ? kPageBytes : kVectorBytes;
-    places[index] = {round_up(total, alignment), round_up(size, alignment)};
-    if (__builtin_add_overflow(places[index].offset, places[index].size, &total) || total > PTRDIFF_MAX) {
-      throw std::bad_alloc();
+  for (const TensorType& type : types) {
+    if (const std::size_t size = number_bytes(type); size > 0) {
+      parts.push_back({round_up(total, alignment_for(size)), size});
+      if (__builtin_add_overflow(parts.back().offset, size, &total) || total > PTRDIFF_MAX) {
+        throw std::bad_alloc();
+      }
     }
   }
 
-  const std::shared_ptr<char> block = allocate_bytes(total);
+  const bool is_shared = parts.size() > 1 && total >= kHugePageBytes;
+  std::vector<std::shared_ptr<void>> memory = is_shared ? allocate_parts(parts) : std::vector<std::shared_ptr<void>>();
+  auto next = memory.begin();
   std::vector<Tensor> tensors;
   tensors.reserve(types.size());
-  for (std::size_t index = 0; index < types.size(); ++index) {
-    auto& [dtype, shape] = types[index];
-    const auto [offset, size] = places[index];
-    if (holds_strings(dtype)) {
-      tensors.push_back(allocate_tensor(dtype, std::move(shape)));
-    } else if (total >= kHugePageBytes && size >= kOwnPagesBytes && size < total) {
-      const auto give_back = [block, size = size](void* pages) { madvise(pages, size, MADV_DONTNEED); };
-      tensors.emplace_back(dtype, std::move(shape), std::shared_ptr<void>(block.get() + offset, give_back));
+  for (TensorType& type : types) {
+    if (is_shared && number_bytes(type) > 0) {
+      tensors.emplace_back(type.dtype, std::move(type.shape), std::move(*next++));
     } else {
-      tensors.emplace_back(dtype, std::move(shape), std::shared_ptr<void>(block, block.get() + offset));
+      tensors.push_back(allocate_tensor(type.dtype, std::move(type.shape)));
     }
   }
   return tensors;

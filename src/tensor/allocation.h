@@ -14,8 +14,8 @@ struct TensorType {
   Shape shape;
 };
 
-/// Like allocate_tensor for each type, but packed into one block so that small tensors get huge pages too. Dropping one
-/// of the tensors gives its pages back.
+/// Like allocate_tensor for each type. If they fill a huge page they are packed into one block, so that small tensors
+/// get huge pages too. Either way, a tensor that outlives the others holds about its own memory.
 std::vector<Tensor> allocate_tensors(std::vector<TensorType> types);
 
 }  // namespace tensorkeep

@@ -1,10 +1,8 @@
-"""NumPy's basic indexing, as a box to read and a way to pick the result from it."""
+"""NumPy's basic indexing, as a box to read and the steps within it."""
 
 import operator
 from dataclasses import dataclass
 from typing import Any
-
-from tensorkeep._types import Array
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,11 @@ class IndexedBox:
         """Whether the result has every element of the box, in the same order."""
         return all(isinstance(axis, int) or axis.step == 1 for axis in self.axes)
 
-    def pick(self, box: Array) -> Array:
-        """The result, from the elements of the box."""
-        steps = (0 if isinstance(axis, int) else slice(None, None, axis.step) for axis in self.axes)
-        picked = box[(*steps, ...)]
-        return picked if self.is_dense else picked.copy()
+    @property
+    def steps(self) -> list[tuple[int, int, int]]:
+        """The start, count and step along each axis. Python's steps may be of any size, so an unused one is 1."""
+        ranges = (range(axis, axis + 1) if isinstance(axis, int) else axis for axis in self.axes)
+        return [(axis.start, len(axis), axis.step if len(axis) > 1 else 1) for axis in ranges]
 
     def with_all_axes(self, result: Any) -> Any:
         """A view of `result` with the dropped axes put back."""

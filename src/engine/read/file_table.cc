@@ -32,11 +32,28 @@ std::shared_ptr<const ReadableFile> FileTable::open(std::uint32_t file) const {
     seen.file = opened;
     held_.push_back(file);
   }
-  if (held_.size() > kMostOpen) {
+  if (held_.size() > most_open_) {
     evicted.swap(seen_[held_.front()].file);
     held_.pop_front();
   }
   return seen.file;
+}
+
+void FileTable::hold(std::uint32_t count) const {
+  // The count comes from a file, so it may name a great many shards that are not there.
+  constexpr int kMostMisses = 64;
+  int misses = 0;
+  for (std::uint32_t file = 0; file < std::min<std::size_t>(count, most_open_) && misses < kMostMisses; ++file) {
+    try {
+      open(file);
+    } catch (const Error&) {
+      ++misses;
+    }
+  }
+}
+
+std::shared_ptr<const char> FileTable::map(std::uint32_t file) const {
+  return mappings_.get(file, [&] { return open(file)->map(); });
 }
 
 std::size_t FileTable::opened_count() const {

@@ -1,22 +1,25 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "codec/table.h"
+#include "core/once_map.h"
+#include "platform/fork.h"
+#include "platform/process.h"
 #include "tensorkeep/error.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
 
-/// The data files of one open checkpoint, by shard number. It keeps only a few of them open, so that thousands of
-/// shards fit a process's limit. Any number of threads may use it.
+/// The data files of one open checkpoint, by shard number. It keeps them open, since an open file outlives an
+/// overwrite or a removal, but never more of them than fit the process's limit. Any number of threads may use it.
 class FileTable {
  public:
   static constexpr std::size_t kMostOpen = 64;
@@ -30,6 +33,13 @@ class FileTable {
 
   /// Throws NotFoundError if the file is missing, or is no longer the one that an earlier call opened.
   std::shared_ptr<const ReadableFile> open(std::uint32_t file) const;
+
+  /// Opens the first `count` files now, as far as they can be kept open. Errors wait for whoever reads from the file: a
+  /// listing needs no data, and a shard may be unused.
+  void hold(std::uint32_t count) const;
+
+  /// As ReadableFile::map, but each file is mapped once. Throws as `open` does.
+  std::shared_ptr<const char> map(std::uint32_t file) const;
 
   /// How many different files have been opened so far.
   std::size_t opened_count() const;
@@ -48,10 +58,12 @@ class FileTable {
 
   std::shared_ptr<Storage> storage_;
   std::function<std::string(std::uint32_t)> path_of_;
-  mutable std::mutex mutex_;
+  std::size_t most_open_ = std::max<std::size_t>(descriptor_budget(), 1);
+  mutable Mutex mutex_;
   mutable std::map<std::uint32_t, Seen> seen_;
   /// Those held open, oldest first.
   mutable std::deque<std::uint32_t> held_;
+  OnceMap<std::uint32_t, std::shared_ptr<const char>> mappings_;
 };
 
 /// Throws `error` again, naming the file and, unless empty, the tensor. If the file is plainly of another kind, such as

@@ -11,18 +11,15 @@ MappedTensor PieceMapper::map(const TensorInfo& tensor, const format::Piece& pie
   if (holds_strings(tensor.dtype) || piece.size == 0 || piece.offset % element_size(tensor.dtype) != 0) {
     return {};
   }
-  const auto [mapping, is_new] = mappings_.try_emplace(piece.file);
-  if (is_new) {
-    mapping->second = files_.open(piece.file)->map();
-  }
-  if (!mapping->second) {
+  std::shared_ptr<const char> mapping = files_.map(piece.file);
+  if (!mapping) {
     return {};
   }
-  const char* bytes = mapping->second.get() + piece.offset;
+  const char* bytes = mapping.get() + piece.offset;
   if (piece.checksums.whole) {
     to_verify_.push_back({&tensor, &piece, bytes});
   }
-  return {{tensor.dtype, tensor.shape, bytes}, mapping->second};
+  return {{tensor.dtype, tensor.shape, bytes}, std::move(mapping)};
 }
 
 void PieceMapper::verify(const IoOptions& io) const {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <memory>
 #include <vector>
 
 #include "engine/read/catalogue.h"
@@ -10,7 +7,7 @@
 
 namespace tensorkeep {
 
-/// Maps pieces of plain numbers into memory, each file once, and then checks them all where they lie.
+/// Maps pieces of plain numbers into memory, and then checks them all where they lie.
 class PieceMapper {
  public:
   /// `files` must outlive this object.
@@ -31,7 +28,6 @@ class PieceMapper {
   };
 
   const FileTable& files_;
-  std::map<std::uint32_t, std::shared_ptr<const char>> mappings_;
   std::vector<Mapped> to_verify_;
 };
 

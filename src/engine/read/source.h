@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/parallel.h"
+#include "engine/annotations.h"
 #include "engine/read/catalogue.h"
 #include "engine/read/file_table.h"
 #include "engine/read/piece_read.h"
@@ -29,6 +30,12 @@ class Source {
 
   /// Whether a piece of numbers has the very bytes in its file that it has in memory.
   virtual bool stores_plain_numbers() const { return false; }
+
+  /// Readable names, roles and layers, for a format that records them without an object graph. Otherwise null.
+  virtual const Annotations* annotations() const { return nullptr; }
+
+  /// Whether `read` checks a piece against a checksum that the catalogue does not have, such as that of a zip member.
+  virtual bool has_outer_checksum(const format::Piece& /*piece*/) const { return false; }
 
   /// Whether the checkpoint's path no longer leads to what was opened.
   virtual bool replaced() const = 0;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "storage/local/descriptor.h"
+#include "storage/local/read_descriptor.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep {
@@ -13,29 +14,19 @@ namespace {
 
 class LocalReadableFile : public ReadableFile {
  public:
-  // O_NONBLOCK keeps a named pipe from blocking the open; it means nothing to a regular file.
-  explicit LocalReadableFile(const std::string& path) : path_(path), descriptor_(path, O_RDONLY | O_NONBLOCK) {
-    struct stat status {};
-    if (!descriptor_ || fstat(descriptor_.number(), &status) != 0) {
-      throw_system_error(path_, "open", errno == ENOTDIR ? ENOENT : errno);
-    }
-    if (!S_ISREG(status.st_mode)) {
-      throw IoError(
-          fmt::format("{}: cannot open: it is {}", path_, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file"));
-    }
-    status_ = to_file_status(status);
-  }
+  explicit LocalReadableFile(const std::string& path) : file_(path) {}
 
-  const FileStatus& status() const override { return status_; }
+  const FileStatus& status() const override { return file_.status(); }
 
   std::size_t read(std::uint64_t offset, std::span<char> out) const override {
+    const std::shared_ptr<const Descriptor> descriptor = file_.borrow();
     std::size_t done = 0;
     while (done < out.size()) {
       const ssize_t size = retry_interrupted([&] {
-        return pread(descriptor_.number(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+        return pread(descriptor->number(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
       });
       if (size < 0) {
-        throw_system_error(path_, "read");
+        throw_system_error(file_.path(), "read");
       }
       if (size == 0) {
         break;
@@ -46,8 +37,8 @@ class LocalReadableFile : public ReadableFile {
   }
 
   std::shared_ptr<const char> map() const override {
-    const std::size_t size = status_.size;
-    void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
+    const std::size_t size = status().size;
+    void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file_.borrow()->number(), 0);
     if (start == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
       return nullptr;
     }
@@ -55,14 +46,12 @@ class LocalReadableFile : public ReadableFile {
   }
 
  private:
-  std::string path_;
-  Descriptor descriptor_;
-  FileStatus status_;
+  ReadDescriptor file_;
 };
 
 Descriptor create_afresh(const std::string& path) {
   for (;;) {
-    if (Descriptor descriptor(path, O_WRONLY | O_CREAT | O_EXCL); descriptor) {
+    if (Descriptor descriptor(path, O_WRONLY | O_CREAT | O_EXCL, Descriptor::InChild::kClosed); descriptor) {
       return descriptor;
     }
     if (errno != EEXIST || (unlink(path.c_str()) != 0 && errno != ENOENT)) {

@@ -17,6 +17,9 @@ namespace {
 /// O_NONBLOCK keeps a named pipe from blocking the open.
 constexpr int kLockFileFlags = O_NOFOLLOW | O_NONBLOCK;
 
+/// An `flock` lasts until every copy of its descriptor is closed.
+constexpr auto kNotForChildren = Descriptor::InChild::kClosed;
+
 /// Whoever may save to the folder must be able to take over a dead lock, and NFS locks only files open for writing.
 constexpr mode_t kLockFileMode = 0666;
 
@@ -24,10 +27,10 @@ class LocalLock : public StorageLock {
  public:
   LocalLock(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
 
-  // The name goes first, while the lock is still held, so that nobody can lock a file that is about to vanish. A forked
-  // child shares the lock, but it is its parent's to end.
+  // The name goes first, while the lock is still held, so that nobody can lock a file that is about to vanish. In a
+  // forked child the descriptor is closed, and the lock is the parent's to end.
   ~LocalLock() override {
-    if (getpid() == owner_) {
+    if (descriptor_) {
       unlink(path_.c_str());
     }
   }
@@ -35,7 +38,6 @@ class LocalLock : public StorageLock {
  private:
   std::string path_;
   Descriptor descriptor_;
-  pid_t owner_ = getpid();
 };
 
 bool try_flock(const Descriptor& file, int kind) {
@@ -44,7 +46,7 @@ bool try_flock(const Descriptor& file, int kind) {
 
 /// Null if the name is taken, or if the file system cannot make a file before its name.
 std::unique_ptr<StorageLock> create_locked(const std::string& path) {
-  Descriptor file(join_path(folder_of(path), "."), O_RDWR | O_TMPFILE);
+  Descriptor file(join_path(folder_of(path), "."), O_RDWR | O_TMPFILE, kNotForChildren);
   if (!file || !try_flock(file, LOCK_EX) || fchmod(file.number(), kLockFileMode) != 0 ||
       linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.number()).c_str(), AT_FDCWD, path.c_str(),
              AT_SYMLINK_FOLLOW) != 0) {
@@ -54,14 +56,14 @@ std::unique_ptr<StorageLock> create_locked(const std::string& path) {
 }
 
 Descriptor open_lock_file(const std::string& path) {
-  if (Descriptor file(path, O_RDWR | O_CREAT | kLockFileFlags); file) {
+  if (Descriptor file(path, O_RDWR | O_CREAT | kLockFileFlags, kNotForChildren); file) {
     fchmod(file.number(), kLockFileMode);  // Only its owner can, which is enough.
     return file;
   }
   const int refusal = errno;
   // It may be another user's.
   if (refusal == EACCES) {
-    if (Descriptor file(path, O_RDONLY | kLockFileFlags); file) {
+    if (Descriptor file(path, O_RDONLY | kLockFileFlags, kNotForChildren); file) {
       return file;
     }
   }
@@ -116,7 +118,7 @@ std::unique_ptr<StorageLock> try_local_lock(const std::string& path) {
 }
 
 bool is_locally_locked(const std::string& path) {
-  const Descriptor file(path, O_RDONLY | kLockFileFlags);
+  const Descriptor file(path, O_RDONLY | kLockFileFlags, kNotForChildren);
   // A file system without locks cannot tell, so there the holder counts as alive.
   return file ? !try_flock(file, LOCK_SH) : errno != ENOENT && errno != ENOTDIR;
 }

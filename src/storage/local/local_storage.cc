@@ -4,9 +4,11 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "platform/fork.h"
 #include "storage/local/descriptor.h"
 #include "storage/local/local_file.h"
 #include "storage/local/local_lock.h"
+#include "storage/local/read_descriptor.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
@@ -37,6 +39,9 @@ class LocalStorage : public Storage {
     for (std::filesystem::directory_iterator entry(or_current_folder(folder), error), end; !error && entry != end;
          entry.increment(error)) {
       names.push_back(entry->path().filename());
+    }
+    if (free_descriptors_after(error.value())) {
+      return list(folder);
     }
     if (error && !means_absent(error.value())) {
       throw_system_error(folder, "list", error.value());
@@ -108,8 +113,7 @@ class LocalStorage : public Storage {
 }  // namespace
 
 std::shared_ptr<Storage> local_storage() {
-  static const auto storage = std::make_shared<LocalStorage>();
-  return storage;
+  return process_wide([] { return std::make_shared<LocalStorage>(); });
 }
 
 }  // namespace tensorkeep

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/memory.h"
+#include "platform/pages.h"
 
 namespace tensorkeep {
 
@@ -26,7 +26,7 @@ void read_ahead(const ReadableFile& file, std::uint64_t offset, std::uint64_t si
   madvise(bytes, file.status().size, MADV_HUGEPAGE);
   const std::uint64_t end = std::min(offset + size, file.status().size);
   for (std::uint64_t page = offset - offset % kHugePageBytes; page < end; page += kHugePageBytes) {
-    madvise(bytes + page, kPageBytes, MADV_POPULATE_READ);
+    madvise(bytes + page, page_size(), MADV_POPULATE_READ);
   }
 }
 

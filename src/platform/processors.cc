@@ -1,0 +1,68 @@
+#include "platform/processors.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "platform/fork.h"
+
+namespace tensorkeep {
+namespace {
+
+std::string first_line_of(const std::string& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+/// Version 2 has the quota and its period in one file, and version 1 in two. No quota is "max" in one, -1 in the other.
+std::optional<int> quota_of_group(const std::string& folder, bool is_version_2) {
+  std::istringstream numbers(is_version_2 ? first_line_of(folder + "/cpu.max")
+                                          : first_line_of(folder + "/cpu.cfs_quota_us") + ' ' +
+                                                first_line_of(folder + "/cpu.cfs_period_us"));
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(numbers >> quota >> period) || quota <= 0 || period <= 0) {
+    return std::nullopt;
+  }
+  return static_cast<int>(std::min<std::int64_t>((quota - 1) / period + 1, INT_MAX));
+}
+
+}  // namespace
+
+std::optional<int> processor_quota(const std::string& root) {
+  std::optional<int> tightest;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  // Each line is "number:controllers:path", and that of version 2 names no controllers.
+  for (std::string number, controllers, path;
+       std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
+    const bool is_version_2 = controllers.empty();
+    if (!is_version_2 && (',' + controllers + ',').find(",cpu,") == std::string::npos) {
+      continue;
+    }
+    // A container may see its own group as the top of the tree, whatever the path says, so the walk goes all the way.
+    const std::string top = root + (is_version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (std::size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
+      path.resize(end);
+      if (const std::optional<int> quota = quota_of_group(top + path, is_version_2)) {
+        tightest = std::min(*quota, tightest.value_or(INT_MAX));
+      }
+    }
+  }
+  return tightest;
+}
+
+int usable_processors() {
+  cpu_set_t allowed;
+  const int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(count, 1, process_wide([] { return processor_quota().value_or(INT_MAX); }));
+}
+
+}  // namespace tensorkeep
