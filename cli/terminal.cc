@@ -76,6 +76,8 @@ IoOptions terminal_io_options(int threads, bool quiet) {
               }};
 }
 
+bool prints_to_terminal() { return isatty(STDOUT_FILENO) != 0; }
+
 void clear_progress_bar() {
   if (bar_is_shown.exchange(false)) {
     std::fputs("\r\x1b[K", stderr);

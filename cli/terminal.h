@@ -34,6 +34,9 @@ void stop_if_asked();
 /// terminal.
 IoOptions terminal_io_options(int threads, bool quiet);
 
+/// Whether standard output is a terminal.
+bool prints_to_terminal();
+
 /// Takes the progress bar off the screen, if it is there.
 void clear_progress_bar();
 
