@@ -67,7 +67,7 @@ class DiffSubcommand : public Subcommand {
     return {
         "diff", "Compare two checkpoints of any format",
         R"(Two numbers agree if |a - b| <= atol + rtol * |b|; both tolerances are 0 by default. A NaN agrees with a NaN.
-Exits with 1 if any name, shape, dtype or value differs.
+Tensors are paired by what they are, not by their keys. Exits with 1 if any tensor, shape, dtype or value differs.
 
 Examples:
   tensorkeep diff run/model.ckpt-100 run/model.ckpt-200
@@ -102,7 +102,13 @@ Examples:
   static void print_text(const Diff& result) {
     print_line(fmt::format("A: {}\nB: {}", path_to_print(result.a.path()), path_to_print(result.b.path())));
     for (const TensorDifference& found : result.differences) {
-      print_line(fmt::format("{}: {}", printable(found.name()), describe_difference(found)));
+      print_line(fmt::format("{}: {}{}", printable(found.name()), describe_difference(found),
+                             readable_remark(found.name(), found.readable_name)));
+    }
+    if (result.skipped != 0) {
+      print_line(
+          fmt::format("Not compared: {} of training state and bookkeeping, of a kind that one side does not keep",
+                      counted(result.skipped, "tensor")));
     }
     const std::string all = counted(result.agreeing + result.differences.size(), "tensor");
     print_line(fmt::format("{}{}",
@@ -113,14 +119,16 @@ Examples:
   }
 
   static void print_json(const Diff& result) {
-    print(fmt::format(R"({{"a": {}, "b": {}, "same": {}, "agreeing": {}, "largest": {}, "differences": {{)",
+    print(fmt::format(R"({{"a": {}, "b": {}, "same": {}, "agreeing": {}, "largest": {}, "skipped": {}, )"
+                      R"("differences": {{)",
                       json_string(without_credentials(result.a.path())),
                       json_string(without_credentials(result.b.path())), result.differences.empty(), result.agreeing,
-                      json_number(result.largest)));
+                      json_number(result.largest), result.skipped));
     for (const TensorDifference& found : result.differences) {
-      print(fmt::format(R"({}  {}: {{"a": {}, "b": {}, "values": {}}})",
+      print(fmt::format(R"({}  {}: {{"a": {}, "b": {}, "values": {}, "readable_name": {}}})",
                         &found == result.differences.data() ? "\n" : ",\n", json_string(found.name()),
-                        side_as_json(found.a), side_as_json(found.b), values_as_json(found.values)));
+                        side_as_json(found.a), side_as_json(found.b), values_as_json(found.values),
+                        json_string(found.readable_name)));
     }
     print("}}\n");
   }
@@ -137,8 +145,8 @@ class AverageSubcommand : public Subcommand {
  public:
   About about() const override {
     return {"average", "Write the mean of several checkpoints",
-            R"(Floating values are summed in float64 and stored in their own dtype. Integers, booleans and strings
-come from the last input.
+            R"(Floating values are summed in float64 and stored in their own dtype. Integers, booleans, strings
+and counters come from the last input.
 
 Examples:
   tensorkeep average run/ckpt-8 run/ckpt-9 -o mean/ckpt

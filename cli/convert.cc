@@ -42,6 +42,8 @@ DST is safetensors or npz if it ends that way, and otherwise a V2 prefix.
 
 Examples:
   tensorkeep convert run model.safetensors --strip-optimizer --cast bfloat16
+  tensorkeep convert run model.safetensors --from model
+  tensorkeep convert run served/2 --like served/1 --strip-optimizer
   tensorkeep convert old.ckpt new --rename 'encoder/(.*)=backbone/\1' --dry-run
   tensorkeep convert bert_model.ckpt model.safetensors --preset bert
   tensorkeep convert model.safetensors bert_model.ckpt --preset bert --reverse)"};
@@ -51,8 +53,11 @@ Examples:
     arguments.option("SRC", "PATH", source_, "The checkpoint to read");
     arguments.option("DST", "PATH", destination_, "The checkpoint to write");
     arguments.option("--format", "v1|v2|safetensors|npz", format_, "The format of DST");
+    arguments.option("--from", "OBJECT", options_.from, "Take only this object, under the names that it has within it");
+    arguments.option("--like", "TEMPLATE", options_.like,
+                     "Write the values into a copy of this checkpoint or SavedModel");
     declare_name_filters(arguments, options_.include, options_.exclude);
-    arguments.flag("--strip-optimizer", options_.strip_optimizer, "Leave out what only an optimizer needs");
+    arguments.flag("--strip-optimizer", options_.strip_optimizer, "Leave out what only training needs");
     arguments.flag("--promote-averages", options_.promote_averages, "Store moving averages in place of their weights");
     arguments.option("--rename", "RE=TEXT", renames_,
                      R"(Rename the tensors that match; \1 in TEXT is the first group)");
@@ -67,6 +72,8 @@ Examples:
     arguments.option("--preset", fmt::to_string(fmt::join(preset_names(), "|")), options_.preset,
                      "Map TensorFlow's release of this model to Hugging Face's layout");
     arguments.flag("--reverse", options_.reverse, "Apply the rules or the preset from right to left");
+    arguments.flag("--strict", options_.strict,
+                   "Refuse a tensor that no rule matches, or a weight with no counterpart");
     arguments.flag("--dry-run", options_.dry_run, "Show what would become of each tensor, and write nothing");
     arguments.flag("--force", options_.force, "Replace DST if it exists");
   }

@@ -35,7 +35,7 @@ class LsSubcommand : public Subcommand {
  public:
   About about() const override {
     return {"ls", "List the tensors of a checkpoint",
-            R"(Only the index is read, unless --roles, --stats or --sha256 asks for more.
+            R"(Only the index and the object graph are read, unless --stats or --sha256 asks for more.
 
 Examples:
   tensorkeep ls run
@@ -93,6 +93,8 @@ Examples:
     std::string fields =
         fmt::format(R"("dtype": "{}", "shape": {}, "bytes": {}, "slices": {})", dtype_name(tensor.dtype),
                     shape_text(tensor.shape), tensor.bytes, tensor.slices.size());
+    fields += R"(, "readable_name": )" +
+              json_string(listing.readable_names.empty() ? tensor.name : listing.readable_names[index]);
     if (options_.roles) {
       fields += fmt::format(R"(, "role": "{}")", listing.roles[index]);
     }
@@ -129,6 +131,11 @@ Examples:
     }
     std::vector<std::vector<std::string>> rows = {row_of(
         {"NAME", "DTYPE", "SHAPE", "SIZE"}, "ROLE", {"MIN", "MAX", "MEAN", "STD", "ZEROS", "NAN", "INF"}, "SHA256")};
+    const bool has_names = !listing.readable_names.empty();
+    if (has_names) {
+      alignment += 'l';
+      rows[0].emplace_back("READABLE NAME");
+    }
     for (std::size_t index = 0; index < listing.tensors.size(); ++index) {
       const TensorInfo& tensor = *listing.tensors[index];
       const std::string slices = tensor.slices.empty() ? "" : " in " + counted(tensor.slices.size(), "slice");
@@ -138,6 +145,9 @@ Examples:
                  options_.roles ? listing.roles[index] : "",
                  options_.statistics ? statistics_as_cells(listing.statistics[index]) : std::vector<std::string>(),
                  options_.sha256 ? std::string_view(listing.sha256[index]) : ""));
+      if (has_names) {
+        rows.back().push_back(printable(listing.readable_names[index]));
+      }
       if (rows.size() == kMostRows) {
         print_table(std::exchange(rows, {}), alignment);
       }

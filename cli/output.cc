@@ -40,6 +40,10 @@ void print_line(std::string_view line) {
 
 std::string path_to_print(std::string_view path) { return printable(without_credentials(path)); }
 
+std::string readable_remark(std::string_view key, std::string_view readable) {
+  return key == readable ? "" : fmt::format("  ({})", printable(readable));
+}
+
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
   // One very long cell should not push all other rows across the screen.
   constexpr std::size_t kWidestColumn = 100;

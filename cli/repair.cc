@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "cli/json.h"
 #include "cli/output.h"
@@ -15,12 +16,15 @@ namespace {
 void print_problem(const Problem& problem, bool name_tensors) {
   constexpr std::size_t kMostNamed = 50;
   print_line(fmt::format("{}: {}", path_to_print(problem.file), problem.description));
+  const bool are_lost = problem.kind != Problem::Kind::kNotFinite && problem.kind != Problem::Kind::kSavedModel;
   if (!problem.tensors.empty()) {
-    print_line(fmt::format("  {} {}{}", counted(problem.tensors.size(), "tensor"),
-                           problem.kind == Problem::Kind::kNotFinite ? "affected" : "lost", name_tensors ? ":" : ""));
+    print_line(fmt::format("  {} {}{}", counted(problem.tensors.size(), "tensor"), are_lost ? "lost" : "affected",
+                           name_tensors ? ":" : ""));
   }
   for (std::size_t index = 0; name_tensors && index < std::min(problem.tensors.size(), kMostNamed); ++index) {
-    print_line("    " + printable(problem.tensors[index]));
+    const std::string& key = problem.tensors[index];
+    print_line("    " + printable(key) +
+               readable_remark(key, index < problem.readable_names.size() ? problem.readable_names[index] : key));
   }
   if (name_tensors && problem.tensors.size() > kMostNamed) {
     print_line(fmt::format("    and {} more, which --json lists", problem.tensors.size() - kMostNamed));
@@ -87,10 +91,12 @@ Examples:
                       json_string(without_credentials(report.path)), format_name(report.format),
                       report.problems.empty(), report.tensors, report.intact, report.intact_bytes, report.unchecked));
     for (const Problem& problem : report.problems) {
-      print(fmt::format(R"({}  {{"kind": "{}", "file": {}, "description": {}, "next_step": {}, "tensors": {}}})",
+      print(fmt::format(R"({}  {{"kind": "{}", "file": {}, "description": {}, "next_step": {}, "tensors": {}, )"
+                        R"("readable_names": {}}})",
                         &problem == report.problems.data() ? "\n" : ",\n", problem_kind_name(problem.kind),
                         json_string(without_credentials(problem.file)), json_string(problem.description),
-                        json_string(problem.next_step), json_strings(problem.tensors)));
+                        json_string(problem.next_step), json_strings(problem.tensors),
+                        json_strings(problem.readable_names)));
     }
     print("]}\n");
   }
@@ -118,11 +124,15 @@ Example:
 
   int run(const IoOptions& io) override {
     const Salvage result = salvage(source_, destination_, {.io = io, .force = force_});
+    std::map<std::string, std::string> readable;
     for (const Problem& problem : result.source.problems) {
       print_problem(problem, false);
+      for (std::size_t index = 0; index < problem.readable_names.size(); ++index) {
+        readable.emplace(problem.tensors[index], problem.readable_names[index]);
+      }
     }
     for (const std::string& name : result.lost) {
-      print_line("lost: " + printable(name));
+      print_line("lost: " + printable(name) + readable_remark(name, readable.contains(name) ? readable[name] : name));
     }
     print_line(fmt::format("Wrote {} of {} ({}) to {}", result.source.intact, counted(result.source.tensors, "tensor"),
                            size_text(result.source.intact_bytes), path_to_print(result.path)));

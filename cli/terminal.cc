@@ -1,13 +1,13 @@
 #include "cli/terminal.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 
 #include "core/text.h"
+#include "platform/process.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -60,7 +60,7 @@ void stop_if_asked() {
 IoOptions terminal_io_options(int threads, bool quiet) {
   // Work that ends sooner than this would only flash a bar.
   const auto show_from = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
-  const bool may_draw = !quiet && isatty(STDERR_FILENO) != 0;
+  const bool may_draw = !quiet && is_terminal(stderr);
   return {.threads = threads,
           .progress =
               [=](std::uint64_t done, std::uint64_t total) {
@@ -76,7 +76,7 @@ IoOptions terminal_io_options(int threads, bool quiet) {
               }};
 }
 
-bool prints_to_terminal() { return isatty(STDOUT_FILENO) != 0; }
+bool prints_to_terminal() { return is_terminal(stdout); }
 
 void clear_progress_bar() {
   if (bar_is_shown.exchange(false)) {

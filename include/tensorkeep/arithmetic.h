@@ -45,8 +45,13 @@ struct TensorDifference {
   const TensorInfo* b = nullptr;
   /// Nothing unless the shapes are equal, and both hold numbers or both strings.
   std::optional<ValueDifference> values{};
+  /// In `a`, or else in `b`.
+  std::string readable_name{};
+  /// Empty unless the tensor is only in `b`, under a key that `a` uses for another which differs too.
+  std::string distinct_name{};
 
-  const std::string& name() const { return (a != nullptr ? a : b)->name; }
+  /// Its key in `a`, or else in `b`. No two differences have the same name.
+  const std::string& name() const { return distinct_name.empty() ? (a != nullptr ? a : b)->name : distinct_name; }
 };
 
 struct Diff {
@@ -58,9 +63,13 @@ struct Diff {
   std::uint64_t agreeing = 0;
   /// The largest |a − b| in any tensor, those that agree included.
   double largest = 0;
+  /// How many tensors of training state and bookkeeping were not compared, since the other side is a kind of file that
+  /// has left them out.
+  std::uint64_t skipped = 0;
 };
 
-/// Throws what a Reader does, and InvalidArgumentError for a tolerance below zero or filters that leave no tensor.
+/// Tensors are paired by identity, whatever their keys. Throws MismatchError if that is in doubt, what a Reader does,
+/// and InvalidArgumentError for a tolerance below zero or filters that leave no tensor.
 Diff diff(std::string_view a, std::string_view b, const DiffOptions& options = {});
 
 struct AverageOptions {
@@ -91,10 +100,11 @@ struct Average {
 };
 
 /// Writes the mean of `sources` to `destination`: a V2 prefix, unless it ends in .safetensors or .npz. Floating and
-/// complex values are summed in float64 and rounded once to their own dtype. All others come from the last source.
+/// complex values are summed in float64 and rounded once to their own dtype. All others, and counters, come from the
+/// last source. Tensors are paired as by `diff`.
 ///
-/// Throws, before writing, MismatchError unless the sources agree in names, dtypes and shapes, and IoError with EEXIST
-/// if something is in the way.
+/// Throws, before writing, MismatchError unless the sources agree in their tensors, dtypes and shapes, and IoError with
+/// EEXIST if something is in the way.
 Average average(const std::vector<std::string>& sources, std::string_view destination,
                 const AverageOptions& options = {});
 

@@ -29,7 +29,7 @@ struct ConvertOptions {
   /// Keeps the tensors that match any of `include`, or all if it is empty, and none of `exclude`.
   std::vector<std::string> include{};
   std::vector<std::string> exclude{};
-  /// Leaves out what only an optimizer needs.
+  /// Leaves out what only training needs: optimizers, schedules, random generators and the counters of metrics.
   bool strip_optimizer = false;
   /// Stores each moving average in place of the weight that it is an average of.
   bool promote_averages = false;
@@ -38,7 +38,7 @@ struct ConvertOptions {
   std::vector<Rename> rename{};
   /// Reverses the axes of the tensors that match.
   std::vector<std::string> transpose{};
-  /// Casts the tensors of the same kind: floating, integer or complex.
+  /// Casts the tensors of the same kind: floating, integer or complex. Counters are never cast.
   std::optional<DType> cast{};
 
   /// The path of a rules file.
@@ -60,6 +60,15 @@ struct ConvertOptions {
   bool force = false;
   /// Only works out the result: it reads no numbers and writes nothing.
   bool dry_run = false;
+
+  /// The path of one object, such as "model". Only what it holds is written, under the names that it has within it.
+  std::string from{};
+  /// A checkpoint or a SavedModel to write the values into a copy of. The copy keeps its format, keys, graph, dtypes
+  /// and other files, and its own value wherever the source has none. For a SavedModel, the destination is a folder.
+  std::string like{};
+  /// Refuses, instead of warning of, a tensor that no rule matches and a weight that is only in the source or in
+  /// `like`.
+  bool strict = false;
 };
 
 /// What a conversion wrote, or would write.
@@ -68,7 +77,7 @@ struct Conversion {
     std::string name;
     DType dtype = DType::kFloat32;
     Shape shape{};
-    /// The tensors of the source that it is made from.
+    /// The tensors of the source that it is made from; none if the value is a template's.
     std::vector<std::string> sources{};
     /// What was done to them, such as "cast bfloat16, transpose". Empty if the values are as they were.
     std::string steps{};
@@ -91,8 +100,9 @@ struct Conversion {
 /// `options` ask for. It streams, so memory does not grow with the size of the tensors, and it commits as Writer does.
 ///
 /// Throws, before anything is written: InvalidArgumentError for a malformed option or rule, one that matches nothing,
-/// two tensors that would get one name, or a destination that is the source; MismatchError for a step that does not fit
-/// a tensor's shape; UnsupportedError for what the format cannot hold; and IoError if the destination exists. Also
+/// two tensors that would get one name, a destination that is the source, or variables that would break the SavedModel
+/// around them; MismatchError for a step that does not fit a tensor's shape, or values that do not fit a template;
+/// UnsupportedError for what the format cannot hold; and IoError if the destination exists. Also
 /// throws what Reader and Writer do.
 Conversion convert(std::string_view source, const std::string& destination, const ConvertOptions& options = {});
 

@@ -18,7 +18,7 @@ struct ListOptions {
   std::vector<std::string> include{};
   std::vector<std::string> exclude{};
 
-  /// Tell weights from optimizer state and moving averages. This reads the object graph, if there is one.
+  /// Tell weights from optimizer state and moving averages.
   bool roles = false;
 
   /// Each of these reads the listed tensors.
@@ -52,7 +52,7 @@ struct Listing {
   std::vector<const TensorInfo*> tensors{};
   Total total{};
 
-  /// The rest is empty unless it was asked for. These three have one item for each of `tensors`.
+  /// These four are empty unless they were asked for. The first three have one item for each of `tensors`.
   std::vector<std::string_view> roles{};
   /// Nothing for strings and variants.
   std::vector<std::optional<Statistics>> statistics{};
@@ -61,6 +61,9 @@ struct Listing {
   std::vector<std::string> sha256{};
   /// One for each role that occurs.
   std::vector<Total> by_role{};
+
+  /// One for each of `tensors`, such as "dense/kernel". Empty if the checkpoint has no names but its keys.
+  std::vector<std::string> readable_names{};
 };
 
 /// Describes the tensors of the checkpoint at `path`, which is as for Reader::open. Values are streamed, so a tensor

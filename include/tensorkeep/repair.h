@@ -29,6 +29,8 @@ struct Problem {
     kNotFinite,
     /// The folder's state file is damaged, or its newest checkpoint is gone.
     kStateFile,
+    /// The variables of a SavedModel do not fit its graph, or that cannot be read.
+    kSavedModel,
   };
 
   Kind kind = Kind::kDamaged;
@@ -38,10 +40,12 @@ struct Problem {
   std::string next_step{};
   /// The names of the tensors that it affects, as far as they are known. Sorted.
   std::vector<std::string> tensors{};
+  /// For each of those, its readable name.
+  std::vector<std::string> readable_names{};
 };
 
-/// "missing-file", "cut-short", "foreign-file", "mixed-saves", "damaged", "unreadable-tensor", "not-finite" or
-/// "state-file".
+/// "missing-file", "cut-short", "foreign-file", "mixed-saves", "damaged", "unreadable-tensor", "not-finite",
+/// "state-file" or "saved-model".
 std::string_view problem_kind_name(Problem::Kind kind);
 
 struct VerifyOptions {

@@ -35,6 +35,9 @@ ConvertOptions convert_options_from_python(const nb::dict& given) {
   options.keep_slices = flag("keep_slices");
   options.force = flag("force");
   options.dry_run = flag("dry_run");
+  options.from = given["from_object"].is_none() ? "" : name_from_python(given["from_object"]);
+  options.like = given["like"].is_none() ? "" : path_from_python(given["like"]);
+  options.strict = flag("strict");
   return options;
 }
 

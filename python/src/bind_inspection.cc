@@ -42,7 +42,8 @@ nb::tuple listing_fields(const Listing& listing) {
     tensors.append(nb::make_tuple(
         info_fields(listing.tensors[index]), listing.roles.empty() ? std::nullopt : std::optional(listing.roles[index]),
         statistics_fields(listing.statistics.empty() ? std::nullopt : listing.statistics[index]),
-        has_digest ? std::optional<std::string_view>(listing.sha256[index]) : std::nullopt));
+        has_digest ? std::optional<std::string_view>(listing.sha256[index]) : std::nullopt,
+        name_to_python(listing.readable_names.empty() ? listing.tensors[index]->name : listing.readable_names[index])));
   }
   const auto with_role = [](const Total& total) { return nb::make_tuple(total.role, total_fields(total)); };
   return nb::make_tuple(path_to_python(listing.checkpoint.path()), format_name(listing.checkpoint.format()), tensors,
@@ -53,7 +54,8 @@ nb::tuple verification_fields(const Verification& report) {
   const auto problem_fields = [](const Problem& problem) {
     return nb::make_tuple(problem_kind_name(problem.kind), path_to_python(problem.file),
                           name_to_python(problem.description), name_to_python(problem.next_step),
-                          list_of_converted(problem.tensors, name_to_python));
+                          list_of_converted(problem.tensors, name_to_python),
+                          list_of_converted(problem.readable_names, name_to_python));
   };
   return nb::make_tuple(path_to_python(report.path), format_name(report.format), report.tensors, report.intact,
                         report.intact_bytes, report.unchecked, list_of_converted(report.problems, problem_fields));
@@ -62,7 +64,7 @@ nb::tuple verification_fields(const Verification& report) {
 nb::tuple difference_fields(const TensorDifference& found) {
   const std::optional<ValueDifference>& values = found.values;
   return nb::make_tuple(
-      name_to_python(found.name()), info_fields(found.a), info_fields(found.b),
+      name_to_python(found.name()), name_to_python(found.readable_name), info_fields(found.a), info_fields(found.b),
       values ? nb::make_tuple(values->differing, values->largest, values->largest_relative, values->position)
              : nb::tuple());
 }
@@ -115,7 +117,8 @@ nb::tuple call_diff(nb::handle a, nb::handle b, double atol, double rtol, bool i
                             texts_from_python(include, name_from_python),
                             texts_from_python(exclude, name_from_python)};
   const Diff result = without_gil([&] { return diff(first, second, options); });
-  return nb::make_tuple(list_of_converted(result.differences, difference_fields), result.agreeing, result.largest);
+  return nb::make_tuple(list_of_converted(result.differences, difference_fields), result.agreeing, result.largest,
+                        result.skipped);
 }
 
 nb::tuple call_average(nb::handle sources, nb::handle destination, int last, nb::handle include, nb::handle exclude,

@@ -9,18 +9,24 @@
 #include "core/text.h"
 #include "tensor/box.h"
 #include "tensorkeep/reader.h"
+#include "tools/common/tensor_names.h"
 
 namespace tensorkeep::python {
 namespace {
 
-/// Requests, with the names that they borrow.
+template <typename Read>
+decltype(auto) read_naming(const Reader& reader, const Read& read) {
+  return without_gil([&] { return TensorNames(reader).naming_damage(read); });
+}
+
+/// Requests, and the names by which they were asked for if any were given.
 struct RequestList {
   std::vector<std::string> names;
   std::vector<ReadRequest> requests;
 };
 
 /// The whole of each of `names`, or of every tensor for None.
-RequestList whole_tensors(const Reader& reader, nb::handle names) {
+RequestList whole_tensors(const Reader& reader, const TensorNames& known, nb::handle names) {
   RequestList list;
   if (names.is_none()) {
     list.requests.reserve(reader.tensors().size());
@@ -32,25 +38,28 @@ RequestList whole_tensors(const Reader& reader, nb::handle names) {
   for (const nb::handle name : names) {
     list.names.push_back(name_from_python(name));
   }
-  for (const std::string& name : list.names) {
-    list.requests.push_back({name});
-  }
+  without_gil([&] {
+    for (const std::string& name : list.names) {
+      list.requests.push_back({known.info(name).name});
+    }
+  });
   return list;
 }
 
 nb::dict read_whole_tensors(const Reader& reader, nb::handle names, bool mapped) {
-  const RequestList list = whole_tensors(reader, names);
+  const TensorNames known(reader);
+  const RequestList list = whole_tensors(reader, known, names);
   nb::list arrays;
   if (mapped) {
-    for (const MappedTensor& tensor : without_gil([&] { return reader.map_many(list.requests); })) {
+    for (const MappedTensor& tensor : read_naming(reader, [&] { return reader.map_many(list.requests); })) {
       arrays.append(array_to_python(tensor));
     }
   } else {
-    arrays = arrays_to_python(without_gil([&] { return reader.read_many(list.requests); }));
+    arrays = arrays_to_python(read_naming(reader, [&] { return reader.read_many(list.requests); }));
   }
   nb::dict by_name;
   for (std::size_t index = 0; index < arrays.size(); ++index) {
-    by_name[name_to_python(list.requests[index].name)] = arrays[index];
+    by_name[name_to_python(list.names.empty() ? list.requests[index].name : list.names[index])] = arrays[index];
   }
   return by_name;
 }
@@ -58,7 +67,7 @@ nb::dict read_whole_tensors(const Reader& reader, nb::handle names, bool mapped)
 nb::object read_box(const Reader& reader, nb::handle name, nb::handle offset, nb::handle shape) {
   const std::string key = name_from_python(name);
   const Slice slice = offset.is_none() ? Slice() : slice_at(offset, shape_from_python(shape));
-  return array_to_python(without_gil([&] { return reader.read(key, slice); }));
+  return array_to_python(read_naming(reader, [&] { return reader.read(key, slice); }));
 }
 
 /// `steps` has a (start, count, step) for each axis.
@@ -68,7 +77,7 @@ nb::object read_steps(const Reader& reader, nb::handle name, nb::handle steps) {
   for (const nb::handle axis : steps) {
     axes.push_back({nb::cast<std::int64_t>(axis[0]), nb::cast<std::int64_t>(axis[1]), nb::cast<std::int64_t>(axis[2])});
   }
-  return array_to_python(without_gil([&] { return read_with_steps(reader, key, axes); }));
+  return array_to_python(read_naming(reader, [&] { return read_with_steps(reader, key, axes); }));
 }
 
 /// Each target is (name, array, full shape, offset), the last two None for a whole tensor.
@@ -76,9 +85,12 @@ void fill_arrays(const Reader& reader, const nb::list& targets) {
   std::vector<OutputArray> arrays;
   std::vector<MutableTensorView> views;
   std::vector<ReadRequest> requests;
+  const TensorNames known(reader);
   for (const nb::handle target : targets) {
-    const TensorInfo& tensor = reader.info(name_from_python(target[0]));
-    with_context([&] { return reader.path() + ": tensor " + quote(tensor.name); },
+    const std::string name = name_from_python(target[0]);
+    const TensorInfo* keyed = reader.find(name);
+    const TensorInfo& tensor = keyed != nullptr ? *keyed : *without_gil([&] { return &known.info(name); });
+    with_context([&] { return reader.path() + ": tensor " + quote(name); },
                  [&] {
                    views.push_back(arrays.emplace_back(target[1]).view());
                    requests.push_back({tensor.name});
@@ -91,7 +103,7 @@ void fill_arrays(const Reader& reader, const nb::list& targets) {
                    }
                  });
   }
-  without_gil([&] { reader.read_many_into(requests, views); });
+  read_naming(reader, [&] { reader.read_many_into(requests, views); });
   for (OutputArray& array : arrays) {
     array.finish();
   }
@@ -138,6 +150,23 @@ void bind_reader(nb::module_& module) {
       .def("read_steps", read_steps, nb::arg("name"), nb::arg("steps"))
       .def("read_many", read_whole_tensors, nb::arg("names").none(), nb::arg("mapped"))
       .def("fill", fill_arrays, nb::arg("targets"));
+
+  const auto asking = [](auto question) {
+    return [question](const TensorNames& known, nb::handle name) {
+      const std::string spelled = name_from_python(name);
+      return name_to_python(without_gil([&] { return std::string(question(known, spelled)); }));
+    };
+  };
+  nb::class_<TensorNames>(module, "TensorNames")
+      .def(nb::init<Reader>())
+      .def("__contains__",
+           [](const TensorNames& known, nb::handle name) {
+             const std::string spelled = name_from_python(name);
+             return without_gil([&] { return known.contains(spelled); });
+           })
+      .def("key_of", asking([](const TensorNames& known, const std::string& name) { return known.info(name).name; }))
+      .def("readable_name",
+           asking([](const TensorNames& known, const std::string& name) { return known.readable_name(name); }));
 
   module.def("parse_shape_and_slice", [](std::string_view text) {
     const ShapeAndSlice parsed = ShapeAndSlice::parse(text);

@@ -31,12 +31,16 @@ class Reader(Mapping[str, Array]):
     overwritten or removed meanwhile, it goes on returning the values that it opened, or raises a NotFoundError that
     says what happened.
 
+    Iterating gives the keys under which tensors are stored. A tensor can also be asked for by its readable name, such
+    as "dense/kernel", or by its path through the model.
+
     Strings come as arrays of `bytes` objects, bfloat16 and the narrow types with the dtypes of ml_dtypes, and quantized
     types as plain integers that are saved again as what they were.
     """
 
     def __init__(self, native: _native.Reader) -> None:
         self._native: _native.Reader | None = native
+        self._names: _native.TensorNames | None = _native.TensorNames(native)
         self._path = native.path
         self._format = native.format
 
@@ -52,7 +56,12 @@ class Reader(Mapping[str, Array]):
 
     def info(self, name: str) -> TensorInfo:
         """Describes a tensor without reading it."""
-        return TensorInfo(name, *self._opened().describe(name))
+        key = self._key_of(name)
+        return TensorInfo(key, *self._opened().describe(key))
+
+    def readable_name(self, name: str) -> str:
+        """What the tools call a tensor: its variable's own name if that is unique, and otherwise its path."""
+        return str(self._known_names().readable_name(name))
 
     def read(self, name: str, index: Any = None, out: Any = None) -> Any:
         """Reads a tensor, or a part of it, whatever pieces it is stored in.
@@ -67,7 +76,7 @@ class Reader(Mapping[str, Array]):
         Returns:
             `out` if given, and otherwise a new NumPy array.
         """
-        native = self._opened()
+        native, name = self._opened(), self._key_of(name)
         if index is None or (isinstance(index, str) and not index):
             if out is None:
                 return native.read_box(name, None, None)
@@ -102,7 +111,7 @@ class Reader(Mapping[str, Array]):
 
     def close(self) -> None:
         """Lets go of the files. Arrays that were read stay valid."""
-        self._native = None
+        self._native = self._names = None
 
     def get(self, name: str, default: Any = None) -> Any:
         # The inherited one would take a missing data file, which is a KeyError too, for a missing name.
@@ -113,7 +122,7 @@ class Reader(Mapping[str, Array]):
         return array
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._opened()
+        return isinstance(name, str) and (name in self._opened() or name in self._known_names())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._opened().names())
@@ -139,6 +148,14 @@ class Reader(Mapping[str, Array]):
         if self._native is None:
             raise InvalidArgumentError(f"{self._path}: the reader is closed")
         return self._native
+
+    def _known_names(self) -> _native.TensorNames:
+        if self._names is None:
+            raise InvalidArgumentError(f"{self._path}: the reader is closed")
+        return self._names
+
+    def _key_of(self, name: str) -> str:
+        return name if name in self._opened() else str(self._known_names().key_of(name))
 
     def _box_of(self, name: str, index: Any, shape: tuple[int, ...]) -> IndexedBox:
         if isinstance(index, str):

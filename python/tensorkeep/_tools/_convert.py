@@ -57,6 +57,9 @@ def convert(
     force: bool = False,
     dry_run: bool = False,
     threads: int | None = None,
+    from_object: str | None = None,
+    like: StrPath | None = None,
+    strict: bool = False,
 ) -> Conversion:
     r"""Writes the checkpoint at `source` to `destination`, with the changes asked for.
 
@@ -70,11 +73,12 @@ def convert(
         format: By default V2, unless `destination` ends like another format.
         include: Keeps only the tensors that match one of these patterns.
         exclude: Leaves out the tensors that match one of these patterns.
-        strip_optimizer: Leaves out what only an optimizer needs.
+        strip_optimizer: Leaves out what only training needs: optimizers, schedules, generators and metrics' counters.
         promote_averages: Stores each moving average in place of its weight.
         rename: New names by pattern, such as `{r"old/(.*)": r"new/\1"}`. The first that matches a tensor applies.
         transpose: Reverses the axes of the tensors that match one of these patterns.
-        cast: A dtype or its name. Tensors of the same kind (floating, integer or complex) are rounded to it.
+        cast: A dtype or its name. Tensors of the same kind (floating, integer or complex) are rounded to it,
+            except for counters.
         rules: The path of a rules file.
         preset: Built-in rules that map TensorFlow's release of a model to Hugging Face's layout.
         reverse: Applies the rules from right to left.
@@ -85,10 +89,16 @@ def convert(
         force: Replaces what is at `destination`, unless that is the source.
         dry_run: Only works out the result, and writes nothing.
         threads: The most threads to use.
+        from_object: The path of one object, such as "model". Only what it holds is written, under the names that it
+            has within it: for a PyTorch module, the keys of its `state_dict`.
+        like: A checkpoint or a SavedModel to write the values into a copy of. The copy keeps its keys, graph, dtypes
+            and other files, and its own value wherever `source` has none.
+        strict: Refuses, instead of warning of, a tensor that no rule matches and a weight that is only in `source` or
+            only in `like`.
 
     Raises:
         InvalidArgumentError: A pattern or rule is malformed or matches nothing, or two tensors would get one name.
-        MismatchError: A step of a rule does not fit a tensor's shape.
+        MismatchError: A step of a rule does not fit a tensor's shape, or the values do not fit `like`.
         UnsupportedError: The format cannot hold a tensor.
         IoError: `destination` exists, or storage failed.
     """
@@ -112,6 +122,9 @@ def convert(
         "force": force,
         "dry_run": dry_run,
         "threads": threads,
+        "from_object": from_object,
+        "like": like,
+        "strict": strict,
     }
     path, written_format, written, left_out = _native.convert(
         source, destination, shards or 0, max_shard_bytes or 0, options

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from tensorkeep import _native
@@ -63,8 +64,8 @@ def list_tensors(
         path, one_or_many(include), one_or_many(exclude), roles, statistics, sha256, threads
     )
     tensors = {
-        name: ListedTensor(name, dtype, shape, nbytes, role, summary and Statistics(*summary), digest)
-        for (name, dtype, shape, nbytes), role, summary, digest in rows
+        name: ListedTensor(name, dtype, shape, nbytes, role, summary and Statistics(*summary), digest, readable)
+        for (name, dtype, shape, nbytes), role, summary, digest, readable in rows
     }
     return Listing(found, format_name, tensors, Total(*total), {role: Total(*fields) for role, fields in by_role})
 
@@ -127,22 +128,27 @@ def diff(
     exclude: str | Iterable[str] = (),
     threads: int | None = None,
 ) -> Diff:
-    """Compares the names, shapes, dtypes and values of two checkpoints of any format.
+    """Compares the tensors of two checkpoints of any format, paired by what they are and not by their keys.
 
     Two numbers agree if `abs(a - b) <= atol + rtol * abs(b)`, and a NaN agrees with a NaN. With `ignore_dtypes`,
     tensors of different dtypes agree if their values do. `include` and `exclude` are as for `list_tensors`.
 
     Returns:
-        A report with `same`, and the `differences` by name.
+        A report with `same`, and the `differences` by their key in `a`, or else in `b`.
+
+    Raises:
+        MismatchError: It is in doubt which tensor is which.
     """
-    rows, agreeing, largest = _native.diff(
+    rows, agreeing, largest, skipped = _native.diff(
         a, b, atol, rtol, ignore_dtypes, one_or_many(include), one_or_many(exclude), threads
     )
     differences = {
-        name: TensorDifference(in_a and TensorInfo(*in_a), in_b and TensorInfo(*in_b), *values)
-        for name, in_a, in_b, values in rows
+        name: replace(
+            TensorDifference(in_a and TensorInfo(*in_a), in_b and TensorInfo(*in_b), *values), readable_name=readable
+        )
+        for name, readable, in_a, in_b, values in rows
     }
-    return Diff(differences, agreeing, largest)
+    return Diff(differences, agreeing, largest, skipped)
 
 
 def average(
@@ -158,8 +164,8 @@ def average(
 ) -> Average:
     """Writes the mean of several checkpoints.
 
-    Floating and complex values are summed in float64 and rounded once to their own dtype. Integers, booleans and
-    strings come from the last source.
+    Floating and complex values are summed in float64 and rounded once to their own dtype. Integers, booleans,
+    strings and counters come from the last source. Tensors are paired as by `diff`.
 
     Args:
         sources: The checkpoints, or with `last` one training folder.
@@ -172,7 +178,7 @@ def average(
         threads: The most threads to use.
 
     Raises:
-        MismatchError: The sources differ in names, dtypes or shapes.
+        MismatchError: The sources differ in their tensors, dtypes or shapes, or it is in doubt which is which.
     """
     if last is not None and last < 1:
         raise InvalidArgumentError(f"last must be at least 1, not {last}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tensorkeep._reader import TensorInfo
@@ -31,6 +31,8 @@ class ListedTensor(TensorInfo):
     """None for strings and variants."""
     sha256: str | None
     """Of the values, so the same in every format. None for variants."""
+    readable_name: str = ""
+    """Such as "dense/kernel". Without an object graph it is the key."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Problem:
         "unreadable-tensor",
         "not-finite",
         "state-file",
+        "saved-model",
     ]
     file: str
     description: str
@@ -71,6 +74,8 @@ class Problem:
     next_step: str
     tensors: list[str]
     """Those that it affects, as far as they are known."""
+    readable_names: list[str] = field(default_factory=list)
+    """One for each of those."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,7 @@ class TensorDifference:
     largest_relative: float | None = None
     position: int | None = None
     """The flat index of the largest difference, or of the first string that differs."""
+    readable_name: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -138,6 +144,8 @@ class Diff:
     agreeing: int
     largest: float
     """The largest |a − b| in any tensor, those that agree included."""
+    skipped: int = 0
+    """How many tensors of training state and bookkeeping were not compared, since one side's kind of file has none."""
 
     @property
     def same(self) -> bool:

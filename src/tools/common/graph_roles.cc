@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 
-#include "tools/common/roles.h"
+#include "checkpoint/open_checkpoint.h"
+#include "tools/common/object_names.h"
 
 namespace tensorkeep {
 namespace {
@@ -12,116 +15,163 @@ using train::NodeId;
 using train::ObjectGraph;
 using train::ObjectNode;
 
-/// A graph records no types, so an optimizer is known by its slots or by the children that its class gives it.
-bool looks_like_optimizer(const ObjectGraph& graph, NodeId node) {
-  const auto has = [&](std::string_view name) { return graph.child(node, name).has_value(); };
-  return !graph.nodes()[node].slots.empty() || (has("_iterations") && (has("_learning_rate") || has("_variables"))) ||
-         (has("iter") && has("decay")) || has("beta1_power") || (has("loss_scale") && has("base_optimizer"));
-}
+constexpr std::string_view kKerasAverages = "_model_variables_moving_average";
 
-std::vector<bool> mark_optimizers(const ObjectGraph& graph) {
-  std::vector<bool> marks(graph.nodes().size());
-  for (NodeId id = 0; id < marks.size(); ++id) {
-    marks[id] = looks_like_optimizer(graph, id);
-  }
-  for (const ObjectNode& node : graph.nodes()) {
-    for (const ObjectNode::Child& child : node.children) {
-      if (child.name == "optimizer" || child.name == "_optimizer") {
-        marks[child.node] = true;
+/// Gives purposes to the tensors of a graph's nodes.
+class GraphRoles {
+ public:
+  GraphRoles(const Reader& reader, StoredObjects& objects)
+      : reader_(reader),
+        graph_(objects.graph),
+        places_(objects.places),
+        purposes_(reader.tensors().size()),
+        value_of_(objects.kinds.size()) {
+    std::vector<ObjectKind> kinds = objects.kinds;
+    for (const NodeId node : graph_.order().subspan(1)) {
+      kinds[node] = kinds[node] == ObjectKind::kModel ? kinds[graph_.origin(node).value().parent] : kinds[node];
+    }
+    for (std::size_t tensor = 0; tensor < places_.size(); ++tensor) {
+      if (const std::optional<ObjectPlace>& place = places_[tensor]) {
+        judge(tensor, *place, kinds[place->node]);
+      }
+    }
+    find_copies();
+    for (const NodeId node : graph_.order()) {
+      find_recorded_slots(node);
+      if (objects.kinds[node] == ObjectKind::kOptimizer) {
+        find_keras_slots(node);
       }
     }
   }
-  marks[0] = false;
-  return marks;
-}
 
-/// Gives roles to the tensors of a graph's nodes.
-class GraphRoles {
- public:
-  GraphRoles(const Reader& reader, const ObjectGraph& graph) : reader_(reader), graph_(graph) {
-    roles_.of_tensor.assign(reader.tensors().size(), Role::kWeights);
-    for (const NodeId node : graph.order()) {
-      assign(node, Role::kOptimizer);
+  std::vector<Purpose> release() && { return std::move(purposes_); }
+
+ private:
+  ObjectPlace& place_of(std::size_t tensor) const { return places_[tensor].value(); }
+
+  void judge(std::size_t tensor, const ObjectPlace& place, ObjectKind kind) {
+    Purpose& purpose = purposes_[tensor];
+    purpose.is_structure = place.tail.ends_with("_JSON");
+    if (!place.in_model) {
+      purpose.role = Role::kOptimizer;
+      purpose.is_training_state = true;
+      purpose.is_generator = kind == ObjectKind::kGenerator;
+      purpose.is_counter = kind != ObjectKind::kOptimizer && kind != ObjectKind::kModel;
+    } else if (purpose.is_structure) {
+      purpose.role = Role::kOther;
     }
-    const ObjectGraph model(without_optimizer_edges(graph));
-    for (const NodeId node : model.order()) {
-      assign(node, Role::kWeights);
-      for (const ObjectNode::Attribute& attribute : graph.nodes()[node].attributes) {
-        if (const auto [entry, is_new] = weight_called_.emplace(attribute.full_name, node); !is_new) {
-          entry->second.reset();
+    if (!place.tail.empty()) {
+      return;
+    }
+    value_of_[place.node] = tensor;
+    if (place.in_model) {
+      if (const auto [entry, is_new] = weight_called_.emplace(place.own_name, tensor); !is_new) {
+        entry->second.reset();
+      }
+    }
+  }
+
+  /// Some releases of Keras 3 export each weight twice: as the model lists it, and under `_all_variables` as the
+  /// serving function captured it. A copy has the name of its weight, and its checksum too.
+  void find_copies() {
+    if (!graph_.child(0, "_all_variables")) {
+      return;
+    }
+    using Likeness = std::tuple<std::string, Shape, std::optional<std::uint32_t>>;
+    std::map<Likeness, std::vector<std::size_t>> originals;
+    std::vector<std::pair<std::size_t, Likeness>> captured;
+    for (const std::optional<std::size_t> tensor : value_of_) {
+      if (!tensor) {
+        continue;
+      }
+      const ObjectPlace& place = place_of(*tensor);
+      Likeness likeness{without_numbering(place.own_name), reader_.tensors()[*tensor].shape, checksum_of(*tensor)};
+      if (place.route.starts_with("_all_variables/")) {
+        captured.emplace_back(*tensor, std::move(likeness));
+      } else {
+        original_called_.emplace(std::pair(place.own_name, std::get<2>(likeness)), *tensor);
+        originals[std::move(likeness)].push_back(*tensor);
+      }
+    }
+    for (const auto& [copy, likeness] : captured) {
+      if (const auto found = originals.find(likeness); found != originals.end()) {
+        const auto [first, last] = original_called_.equal_range({place_of(copy).own_name, std::get<2>(likeness)});
+        purposes_[copy] = {.role = Role::kOther, .is_copy = true};
+        if (found->second.size() == 1) {
+          purposes_[copy].weight = found->second[0];
+        } else if (first != last && std::next(first) == last) {
+          purposes_[copy].weight = first->second;
         }
       }
     }
-    for (const NodeId node : graph.order()) {
-      find_average_slots(node);
-      find_keras_averages(node);
-    }
-    for (const std::string_view name : {"save_counter", "global_step"}) {
-      if (const std::optional<NodeId> counter = graph.child(0, name)) {
-        assign(*counter, Role::kOther);
-      }
-    }
-    if (const TensorInfo* stored = reader.find(train::kObjectGraphKey)) {
-      roles_.of_tensor[position(*stored)] = Role::kOther;
+  }
+
+  std::optional<std::uint32_t> checksum_of(std::size_t tensor) const {
+    try {
+      const std::span<const format::Piece> pieces = OpenCheckpoint::of(reader_).source().catalogue().pieces(tensor);
+      return pieces.size() == 1 ? pieces[0].checksums.whole : std::nullopt;
+    } catch (const Error&) {
+      // An unreadable entry has none.
+      return std::nullopt;
     }
   }
 
-  Roles release() && { return std::move(roles_); }
-
- private:
-  std::size_t position(const TensorInfo& tensor) const { return &tensor - reader_.tensors().data(); }
-
-  void assign(NodeId node, Role role) {
-    for (const ObjectNode::Attribute& attribute : graph_.nodes()[node].attributes) {
-      for (const TensorInfo& tensor : train::tensors_of(reader_, attribute)) {
-        roles_.of_tensor[position(tensor)] = role;
-      }
-    }
-  }
-
-  const TensorInfo* value_of(std::optional<NodeId> variable) const {
-    const bool has_value = variable && graph_.nodes()[*variable].attributes.size() == 1;
-    return has_value ? reader_.find(graph_.nodes()[*variable].attributes[0].key) : nullptr;
-  }
-
-  void add_average(NodeId average_node, std::optional<NodeId> weight_node) {
-    assign(average_node, Role::kMovingAverage);
-    const TensorInfo* average = value_of(average_node);
-    const TensorInfo* weight = value_of(weight_node);
-    if (average != nullptr && weight != nullptr && average != weight && average->shape == weight->shape) {
-      roles_.weight_of_average.emplace(position(*average), position(*weight));
-    }
-  }
-
-  void find_average_slots(NodeId optimizer) {
-    for (const ObjectNode::Slot& slot : graph_.nodes()[optimizer].slots) {
-      if (slot.name == "average" || slot.name == "ExponentialMovingAverage") {
-        add_average(slot.node, slot.variable);
-      }
-    }
-  }
-
-  /// Keras 3 lists the weights in the same order as their averages. Keras 2 calls an average "average/" and then what
-  /// its weight is called.
-  void find_keras_averages(NodeId optimizer) {
-    const std::optional<NodeId> averages = graph_.child(optimizer, "_model_variables_moving_average");
-    if (!averages) {
+  void add_slot(NodeId node, std::optional<std::size_t> weight, std::string_view part, bool is_average) {
+    const std::optional<std::size_t> slot = value_of_[node];
+    if (!slot || place_of(*slot).in_model) {
       return;
     }
-    const std::optional<NodeId> weights = graph_.child(optimizer, "_trainable_variables");
-    for (const ObjectNode::Child& average : graph_.nodes()[*averages].children) {
-      add_average(average.node, weights ? graph_.child(*weights, average.name) : namesake_of(average.node));
+    Purpose& purpose = purposes_[*slot];
+    purpose.role = is_average ? Role::kMovingAverage : purpose.role;
+    if (weight && weight != slot &&
+        (!is_average || reader_.tensors()[*slot].shape == reader_.tensors()[*weight].shape)) {
+      purpose.weight = weight;
+      place_of(*slot).part = part;
     }
   }
 
-  std::optional<NodeId> namesake_of(NodeId average) const {
-    constexpr std::string_view kMark = "average/";
-    for (const ObjectNode::Attribute& attribute : graph_.nodes()[average].attributes) {
-      const std::string_view name = attribute.full_name;
-      const std::size_t mark = name.find(kMark);
-      const auto found =
-          mark == std::string_view::npos ? weight_called_.end() : weight_called_.find(name.substr(mark + kMark.size()));
-      if (found != weight_called_.end()) {
+  void find_recorded_slots(NodeId optimizer) {
+    for (const ObjectNode::Slot& slot : graph_.nodes()[optimizer].slots) {
+      add_slot(slot.node, value_of_[slot.variable], slot.name,
+               slot.name == "average" || slot.name == "ExponentialMovingAverage");
+    }
+  }
+
+  /// Keras' newer optimizers keep each kind of slot in a list, and record nothing about them.
+  void find_keras_slots(NodeId optimizer) {
+    const std::optional<NodeId> weights = graph_.child(optimizer, kTrainedWeights);
+    for (const ObjectNode::Child& list : graph_.nodes()[optimizer].children) {
+      if (list.name == kTrainedWeights || list.name == "_variables" || !graph_.child(optimizer, "_variables")) {
+        continue;
+      }
+      for (const ObjectNode::Child& slot : graph_.nodes()[list.node].children) {
+        if (const std::optional<std::size_t> value = value_of_[slot.node]) {
+          const std::string& name = place_of(*value).own_name;
+          add_slot(slot.node, weights ? weight_listed(*weights, slot.name, name) : weight_named_in(name), list.name,
+                   list.name == kKerasAverages);
+        }
+      }
+    }
+  }
+
+  /// Keras 3 lists the weights in the order of their slots, and calls a slot "adam/dense_kernel_momentum".
+  std::optional<std::size_t> weight_listed(NodeId weights, std::string_view position, std::string_view slot) const {
+    const std::optional<NodeId> node = graph_.child(weights, position);
+    const std::optional<std::size_t> weight = node ? value_of_[*node] : std::nullopt;
+    if (!weight) {
+      return std::nullopt;
+    }
+    std::string flattened = place_of(*weight).own_name;
+    std::ranges::replace(flattened, '/', '_');
+    return slot.find(flattened) != std::string_view::npos ? weight : std::nullopt;
+  }
+
+  /// Keras 2 calls a slot "Adam/m/dense/kernel", of which the optimizer's name may be missing.
+  std::optional<std::size_t> weight_named_in(std::string_view slot) const {
+    constexpr int kMostScopes = 8;
+    for (int scopes = 0; scopes < kMostScopes && slot.find('/') != std::string_view::npos; ++scopes) {
+      slot.remove_prefix(slot.find('/') + 1);
+      if (const auto found = weight_called_.find(slot); found != weight_called_.end()) {
         return found->second;
       }
     }
@@ -130,25 +180,20 @@ class GraphRoles {
 
   const Reader& reader_;
   const ObjectGraph& graph_;
-  Roles roles_;
+  std::vector<std::optional<ObjectPlace>>& places_;
+  std::vector<Purpose> purposes_;
+  /// For each node that is a variable, its tensor.
+  std::vector<std::optional<std::size_t>> value_of_;
   /// Nothing for a name that several weights share.
-  std::unordered_map<std::string_view, std::optional<NodeId>> weight_called_;
+  std::unordered_map<std::string_view, std::optional<std::size_t>> weight_called_;
+  /// By own name and checksum, the tensors that a copy may repeat.
+  std::multimap<std::pair<std::string, std::optional<std::uint32_t>>, std::size_t> original_called_;
 };
 
 }  // namespace
 
-Roles find_roles_in_graph(const Reader& reader, const ObjectGraph& graph) {
-  return GraphRoles(reader, graph).release();
-}
-
-std::vector<ObjectNode> without_optimizer_edges(const ObjectGraph& graph) {
-  const std::vector<bool> is_optimizer = mark_optimizers(graph);
-  std::vector<ObjectNode> nodes = graph.nodes();
-  for (ObjectNode& node : nodes) {
-    std::erase_if(node.children, [&](const ObjectNode::Child& child) { return is_optimizer[child.node]; });
-    node.slots.clear();
-  }
-  return nodes;
+std::vector<Purpose> find_purposes_in_graph(const Reader& reader, StoredObjects& objects) {
+  return GraphRoles(reader, objects).release();
 }
 
 }  // namespace tensorkeep

@@ -1,10 +1,14 @@
 #include "tools/common/name_filter.h"
 
 #include <fmt/core.h>
+#include <re2/filtered_re2.h>
 #include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <set>
+#include <unordered_map>
 
 #include "core/text.h"
 #include "tensorkeep/error.h"
@@ -71,14 +75,65 @@ void NamePattern::check_replacement(const std::string& replacement) const {
   }
 }
 
-NameFilter::NameFilter(const std::vector<std::string>& include, const std::vector<std::string>& exclude)
-    : include_(include.begin(), include.end()), exclude_(exclude.begin(), exclude.end()) {}
+/// RE2 works out which pieces of text each pattern requires, in lower case, and leaves it to us to look for them.
+class PatternSet::Prefilter {
+ public:
+  explicit Prefilter(std::span<const NamePattern> patterns) {
+    for (const NamePattern& pattern : patterns) {
+      int id = 0;
+      filter_.Add(pattern.expression(), name_pattern_options(), &id);
+    }
+    filter_.Compile(&pieces_);
+    for (std::size_t piece = 0; piece < pieces_.size(); ++piece) {
+      piece_spelled_.emplace(pieces_[piece], static_cast<int>(piece));
+      lengths_.insert(pieces_[piece].size());
+    }
+  }
 
-bool NameFilter::keeps(std::initializer_list<std::string_view> names) const {
-  const auto matches = [&](const NamePattern& pattern) {
-    return std::ranges::any_of(names, [&](std::string_view name) { return pattern.matches(name); });
-  };
-  return (include_.empty() || std::ranges::any_of(include_, matches)) && std::ranges::none_of(exclude_, matches);
+  /// In rising order, the patterns whose pieces all occur among `names`.
+  std::vector<int> candidates(std::span<const std::string> names) const {
+    std::set<int> found;
+    for (std::string name : names) {
+      std::ranges::transform(name, name.begin(),
+                             [](char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; });
+      for (const std::size_t length : lengths_) {
+        for (std::size_t start = 0; start + length <= name.size(); ++start) {
+          if (const auto piece = piece_spelled_.find(std::string_view(name).substr(start, length));
+              piece != piece_spelled_.end()) {
+            found.insert(piece->second);
+          }
+        }
+      }
+    }
+    std::vector<int> candidates;
+    filter_.AllPotentials({found.begin(), found.end()}, &candidates);
+    return candidates;
+  }
+
+ private:
+  re2::FilteredRE2 filter_{1};
+  std::vector<std::string> pieces_;
+  std::unordered_map<std::string_view, int> piece_spelled_;
+  std::set<std::size_t> lengths_;
+};
+
+PatternSet::PatternSet(std::vector<NamePattern> patterns) : patterns_(std::move(patterns)) {
+  constexpr std::size_t kMostTriedInTurn = 16;
+  if (patterns_.size() > kMostTriedInTurn) {
+    prefilter_ = std::make_shared<const Prefilter>(patterns_);
+  }
+}
+
+std::vector<std::size_t> PatternSet::matching(std::span<const std::string> names) const {
+  std::vector<std::size_t> found(prefilter_ ? 0 : patterns_.size());
+  std::iota(found.begin(), found.end(), 0);
+  if (prefilter_) {
+    std::ranges::copy(prefilter_->candidates(names), std::back_inserter(found));
+  }
+  std::erase_if(found, [&](std::size_t position) {
+    return std::ranges::none_of(names, [&](const std::string& name) { return patterns_[position].matches(name); });
+  });
+  return found;
 }
 
 }  // namespace tensorkeep

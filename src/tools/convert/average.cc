@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/text.h"
 #include "folder/inventory.h"
@@ -9,8 +10,8 @@
 #include "tensorkeep/arithmetic.h"
 #include "tensorkeep/state_file.h"
 #include "tools/common/destination.h"
-#include "tools/common/name_filter.h"
-#include "tools/common/tensor_aliases.h"
+#include "tools/common/omissions.h"
+#include "tools/common/pairing.h"
 #include "tools/common/tool_input.h"
 #include "tools/convert/convert_plan.h"
 #include "tools/convert/mean.h"
@@ -55,30 +56,101 @@ std::vector<std::string> paths_to_average(const std::vector<std::string>& source
   return {history.end() - options.last, history.end()};
 }
 
-void require_same_tensors(const Reader& source, const Reader& last, const NameFilter& filter) {
-  const auto describe = [](const TensorInfo* tensor) {
-    return tensor == nullptr ? "absent" : fmt::format("{} {}", dtype_name(tensor->dtype), shape_text(tensor->shape));
+/// For each tensor of the last source, its counterpart in each of the sources so far that has one.
+using Terms = std::vector<std::vector<const TensorInfo*>>;
+
+/// A frozen layer has no slots, which makes it no other layer.
+bool is_slot_of_shared_weight(const Description& side, std::size_t tensor,
+                              std::span<const std::optional<std::size_t>> partners) {
+  const Purpose& purpose = side.purpose(tensor);
+  return purpose.is_training_state && purpose.weight && partners[*purpose.weight];
+}
+
+void add_terms(const Description& source, const Description& last, const NameFilter& filter, Terms& terms) {
+  const Pairing pairing = pair_tensors(source, last);
+  refuse_doubts(pairing, source, last, filter);
+  // What the first source has is listed first.
+  std::set<std::pair<bool, std::string>> found;
+  const auto disagree = [&](const std::string& name, const TensorInfo* first, const TensorInfo* second) {
+    const auto describe = [](const TensorInfo* tensor) {
+      return tensor == nullptr ? "absent" : fmt::format("{} {}", dtype_name(tensor->dtype), shape_text(tensor->shape));
+    };
+    found.emplace(first == nullptr, fmt::format("{} is {} in the first, {} in the second", quote(name), describe(first),
+                                                describe(second)));
   };
-  std::vector<std::string> lines;
-  for (const Reader* side : {&source, &last}) {
-    const TensorAliases aliases(*side);
-    for (const TensorInfo& tensor : side->tensors()) {
-      const TensorInfo* here = source.find(tensor.name);
-      const TensorInfo* there = last.find(tensor.name);
-      const bool is_new = side == &source || here == nullptr;
-      const bool agree =
-          here != nullptr && there != nullptr && here->dtype == there->dtype && here->shape == there->shape;
-      if (is_new && !agree && aliases.is_kept(filter, tensor)) {
-        lines.push_back(fmt::format("{} is {} in the first, {} in the second", quote(tensor.name), describe(here),
-                                    describe(there)));
-      }
+  const Omissions absent_from_last(source, last);
+  for (std::size_t tensor = 0; tensor < source.size(); ++tensor) {
+    if (!pairing.b_of_a[tensor] && source.is_kept(filter, tensor) && !absent_from_last.is_expected(tensor) &&
+        !is_slot_of_shared_weight(source, tensor, pairing.b_of_a)) {
+      disagree(source.name(tensor), &source.info(tensor), nullptr);
     }
   }
-  if (!lines.empty()) {
-    throw MismatchError(fmt::format("{} and {} cannot be averaged, since they disagree on {}:{}", source.path(),
-                                    last.path(), counted(lines.size(), "tensor"), candidate_lines(lines)));
+  const Omissions absent_from_source(last, source);
+  for (std::size_t tensor = 0; tensor < last.size(); ++tensor) {
+    const std::optional<std::size_t> partner = pairing.a_of_b[tensor];
+    const TensorInfo& own = last.info(tensor);
+    const TensorInfo* other = partner ? &source.info(*partner) : nullptr;
+    if (other != nullptr && other->dtype == own.dtype && other->shape == own.shape) {
+      terms[tensor].push_back(other);
+    } else if (last.is_kept(filter, tensor) &&
+               (other != nullptr ||
+                !(absent_from_source.is_expected(tensor) || is_slot_of_shared_weight(last, tensor, pairing.a_of_b)))) {
+      disagree(last.name(tensor), other, &own);
+    }
+  }
+  if (!found.empty()) {
+    std::vector<std::string> lines;
+    std::ranges::transform(found, std::back_inserter(lines), [](const auto& one) { return one.second; });
+    throw MismatchError(fmt::format("{} and {} cannot be averaged, since they disagree on {}:{}",
+                                    source.reader().path(), last.reader().path(), counted(lines.size(), "tensor"),
+                                    candidate_lines(lines)));
   }
 }
+
+/// Gives the values of the result.
+class Averager {
+ public:
+  Averager(std::span<const Reader> readers, const Description& last, const NameFilter& filter)
+      : readers_(readers), last_(last), terms_(last.size()), mean_of_(lazy_means(readers)) {
+    for (const Reader& reader : readers.first(readers.size() - 1)) {
+      add_terms(Description(reader), last, filter, terms_);
+    }
+  }
+
+  Lazy value_of(const TensorInfo& stored) {
+    std::size_t tensor = last_.position_of(stored);
+    if (const Purpose& purpose = last_.purpose(tensor); purpose.is_copy) {
+      if (!purpose.weight) {
+        throw MismatchError(fmt::format("{}: it is in doubt which weight {} is a copy of", last_.reader().path(),
+                                        quote(last_.name(tensor))));
+      }
+      tensor = *purpose.weight;
+    }
+    if (!is_averaged(stored.dtype) || last_.purpose(tensor).is_counter) {
+      return lazy_stored(last_.reader(), stored);
+    }
+    std::vector<const TensorInfo*> terms = terms_[tensor];
+    terms.push_back(&last_.info(tensor));
+    if (terms.size() < readers_.size()) {
+      partial_.push_back(quote(last_.name(tensor)));
+      return lazy_stored(last_.reader(), stored);
+    }
+    means_.insert(stored.name);
+    return mean_of_(std::move(terms));
+  }
+
+  bool is_mean(const std::string& key) const { return means_.contains(key); }
+  /// The quoted names of what only some of the sources have.
+  const std::vector<std::string>& partial() const { return partial_; }
+
+ private:
+  std::span<const Reader> readers_;
+  const Description& last_;
+  Terms terms_;
+  std::function<Lazy(std::vector<const TensorInfo*>)> mean_of_;
+  std::set<std::string_view> means_;
+  std::vector<std::string> partial_;
+};
 
 }  // namespace
 
@@ -91,10 +163,8 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   for (const std::string& path : paths_to_average(sources, options)) {
     result.sources.push_back(readers.emplace_back(open_for_tool(path, options.io)).path());
   }
-  const Reader& last = readers.back();
-  for (const Reader& reader : std::span(readers).first(readers.size() - 1)) {
-    require_same_tensors(reader, last, filter);
-  }
+  ConvertPlan plan(readers.back(), format);
+  Averager averager(readers, plan.tensors, filter);
   check_destination(target, format, readers, options.force, options.io);
 
   // Choosing tensors, keeping an object graph true and exporting readable names are all as in a conversion.
@@ -102,13 +172,14 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   writing.include = options.include;
   writing.exclude = options.exclude;
   writing.durable = options.durable;
-  ConvertPlan plan(last, format);
-  plan.value_of = [&last, mean_of = lazy_means(readers)](const TensorInfo& tensor) {
-    return is_averaged(tensor.dtype) ? mean_of(tensor) : lazy_stored(last, tensor);
-  };
+  plan.value_of = [&](const TensorInfo& tensor) { return averager.value_of(tensor); };
   Conversion conversion = execute(ConvertRequest(writing), plan, target);
   for (const Conversion::Written& written : conversion.written) {
-    ++(is_averaged(written.dtype) ? result.averaged : result.copied);
+    ++(averager.is_mean(written.sources[0]) ? result.averaged : result.copied);
+  }
+  if (!averager.partial().empty()) {
+    warn(options.io,
+         listed_briefly("not every input has this training state, so it comes from the last:", averager.partial()));
   }
   result.path = std::move(conversion.path);
   return result;

@@ -11,27 +11,26 @@
 #include "engine/write/export_plan.h"
 #include "formats/safetensors/safetensors_source.h"
 #include "formats/v1/tensor_slices.h"
+#include "storage/files.h"
 #include "tools/common/destination.h"
 #include "tools/common/tool_input.h"
 #include "tools/convert/convert_plan.h"
+#include "tools/convert/shared_zeros.h"
+#include "tools/graph/saved_model_check.h"
 
 namespace tensorkeep {
 namespace {
 
-/// Adds the output for the object graph. Returns the memory that holds an edited one.
-std::optional<Tensor> add_graph_output(ConvertPlan& plan, bool strip_optimizer) {
+void add_graph_output(ConvertPlan& plan, bool strip_optimizer) {
   std::optional<std::string> edited = edit_object_graph(plan, strip_optimizer);
   const TensorInfo& stored = plan.reader.info(train::kObjectGraphKey);
   const std::size_t tensor = &stored - plan.reader.tensors().data();
   plan.outputs.push_back({{stored.name, stored.dtype, stored.shape, {stored.name}, edited ? "edit" : ""},
                           edited ? nullptr : lazy_stored(plan.reader, stored),
                           tensor});
-  if (!edited) {
-    return std::nullopt;
+  if (edited) {
+    plan.edited_graph.emplace(stored.dtype, stored.shape).mutable_values<std::string>()[0] = std::move(*edited);
   }
-  Tensor graph(stored.dtype, stored.shape);
-  graph.mutable_values<std::string>()[0] = std::move(*edited);
-  return graph;
 }
 
 /// The outputs must be sorted by name.
@@ -40,12 +39,12 @@ void refuse_bad_output_names(const ConvertPlan& plan) {
     const Conversion::Written& written = plan.outputs[index].written;
     if (written.name.empty()) {
       throw InvalidArgumentError(
-          fmt::format("{}: {} would get an empty name", plan.reader.path(), quote(written.sources[0])));
+          fmt::format("{}: {} would get an empty name", plan.reader.path(), plan.quoted(plan.outputs[index].tensor)));
     }
     if (index > 0 && plan.outputs[index - 1].written.name == written.name) {
       throw InvalidArgumentError(fmt::format("{}: {} and {} would both become {}", plan.reader.path(),
-                                             quote(plan.outputs[index - 1].written.sources[0]),
-                                             quote(written.sources[0]), quote(written.name)));
+                                             plan.quoted(plan.outputs[index - 1].tensor),
+                                             plan.quoted(plan.outputs[index].tensor), quote(written.name)));
     }
   }
 }
@@ -72,8 +71,7 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
 }
 
 void add_converted_tensor(Writer& writer, const ConvertPlan& plan, const ConvertOutput& output, bool keep_slices) {
-  const TensorInfo* sliced =
-      keep_slices && output.keeps_layout ? &plan.reader.info(output.written.sources[0]) : nullptr;
+  const TensorInfo* sliced = keep_slices && output.keeps_layout ? &plan.tensors.info(output.tensor) : nullptr;
   if (sliced == nullptr || sliced->slices.empty()) {
     writer.add(output.written.name, stream_of(*output.value));
     return;
@@ -113,21 +111,6 @@ void warn_of_restore_only_dtypes(const ConvertPlan& plan, const IoOptions& io) {
   }
 }
 
-void warn_of_lossy_casts(const ConvertPlan& plan, const IoOptions& io) {
-  std::vector<std::string> names;
-  for (std::size_t tensor = 0; tensor < plan.cast_lost.size(); ++tensor) {
-    if (plan.cast_lost[tensor]) {
-      names.push_back(quote(plan.reader.tensors()[tensor].name));
-    }
-  }
-  if (!names.empty()) {
-    warn(io,
-         listed_briefly(plan.reader.path() + ": the cast met values beyond the range of the new dtype, which are now "
-                                             "infinite, NaN or clamped, in",
-                        names));
-  }
-}
-
 Conversion describe_conversion(ConvertPlan& plan, std::string path) {
   Conversion conversion{std::move(path), plan.format, {}, std::move(plan.left_out)};
   conversion.written.reserve(plan.outputs.size());
@@ -150,51 +133,135 @@ Writer converted_checkpoint_writer(const std::string& destination, Format format
   return Writer(destination, std::move(write));
 }
 
+/// Only the largest of the blank outputs is written. Returns the path that opens the result.
+std::string commit_outputs(const ConvertOptions& options, ConvertPlan& plan, const std::string& destination) {
+  Writer writer = converted_checkpoint_writer(destination, plan.format, options);
+  std::vector<const TensorInfo*> blanks;
+  for (const ConvertOutput& output : plan.outputs) {
+    if (output.is_blank) {
+      blanks.push_back(&plan.tensors.info(output.tensor));
+    } else if (output.value) {
+      add_converted_tensor(writer, plan, output, options.keep_slices);
+    } else {
+      writer.add(output.written.name, plan.edited_graph.value().view());
+    }
+  }
+  plan.spill.write(destination, options.io);
+  if (blanks.empty()) {
+    return writer.commit();
+  }
+  const TensorInfo& largest = **std::ranges::max_element(blanks, {}, &TensorInfo::bytes);
+  const Lazy zeros = lazy_zeros(largest);
+  writer.add(largest.name, stream_of(*zeros));
+  std::string path = writer.commit();
+  std::erase(blanks, &largest);
+  add_blank_tensors(path, largest.name, blanks, options.io, options.durable);
+  return path;
+}
+
+/// A destination that is spelled as a folder cannot be a prefix, so a SavedModel is its own template then.
+std::string template_for(const Reader& source, const std::string& destination, const ConvertOptions& options) {
+  if (!options.like.empty() || !options.strip_optimizer) {
+    return options.like;
+  }
+  const std::optional<std::string> folder = saved_model_around(source);
+  if (folder && (destination.ends_with('/') || is_folder(*storage_for(destination, options.io), destination))) {
+    return folder->empty() ? "." : *folder;
+  }
+  if (folder && !options.format && !is_export(destination_format(destination)) &&
+      !destination.ends_with(kSavedModelVariables)) {
+    warn(options.io, fmt::format("{0} will be a checkpoint with no graph; for a smaller SavedModel write {0}/ with its "
+                                 "slash, and for the checkpoint without this warning ask for the format v2",
+                                 destination));
+  }
+  return "";
+}
+
 }  // namespace
 
 Conversion convert(std::string_view source, const std::string& destination, const ConvertOptions& options) {
   const ConvertRequest request(options);
+  if (options.like.empty() && !destination.ends_with('/')) {
+    // A wrong call is refused before anything is opened.
+    converted_checkpoint_writer(destination, destination_format(destination, options.format), options);
+  }
+  const Reader reader = open_for_tool(source, options.io);
+  if (const std::string like = template_for(reader, destination, options); !like.empty()) {
+    return convert_like(request, reader, like, destination);
+  }
   const Format format = destination_format(destination, options.format);
-  // A wrong call is refused before anything is opened.
-  converted_checkpoint_writer(destination, format, options);
-  ConvertPlan plan(open_for_tool(source, options.io), format);
-  check_destination(destination, format, {&plan.reader, 1}, options.force || options.dry_run, options.io);
+  ConvertPlan plan(Description(reader), format, options.from);
+  check_destination(destination, format, {&reader, 1}, options.force || options.dry_run, options.io);
   plan.offers_promotion = true;
   return execute(request, plan, destination);
 }
 
 Conversion execute(const ConvertRequest& request, ConvertPlan& plan, const std::string& destination) {
-  const ConvertOptions& options = request.options;
-  Writer writer = converted_checkpoint_writer(destination, plan.format, options);
+  plan_outputs(request, plan);
+  const std::shared_ptr<Storage> storage = storage_for(destination, request.options.io);
+  if (const std::optional<std::string> folder = saved_model_around(*storage, destination)) {
+    require_fit_to_saved_model(plan, *storage, *folder);
+  }
+  return write_outputs(request.options, plan, destination);
+}
+
+void plan_outputs(const ConvertRequest& request, ConvertPlan& plan) {
   select_inputs(request, plan);
-  map_inputs(request, plan);
-  if (plan.outputs.empty() && plan.reader.tensors().size() > (plan.graph ? 1 : 0)) {
+  plan.tensors.naming_errors([&] { map_inputs(request, plan); });
+  if (plan.outputs.empty() && plan.tensors.size() > (plan.tensors.objects() != nullptr ? 1 : 0)) {
     throw InvalidArgumentError(fmt::format("{}: no tensor is left to write", plan.reader.path()));
   }
-  const std::optional<Tensor> graph = plan.keeps_graph ? add_graph_output(plan, options.strip_optimizer) : std::nullopt;
+  if (plan.keeps_graph) {
+    add_graph_output(plan, request.options.strip_optimizer);
+  }
   const auto name_of = [](const ConvertOutput& output) -> const std::string& { return output.written.name; };
   if (!std::ranges::is_sorted(plan.outputs, {}, name_of)) {
     std::ranges::stable_sort(plan.outputs, {}, name_of);
   }
   refuse_bad_output_names(plan);
+}
+
+Conversion write_outputs(const ConvertOptions& options, ConvertPlan& plan, const std::string& destination) {
   refuse_what_format_cannot_hold(plan, destination);
   warn_of_lost_metadata(plan, options.io);
   warn_of_restore_only_dtypes(plan, options.io);
   if (options.dry_run) {
     return describe_conversion(plan, destination);
   }
-
-  for (const ConvertOutput& output : plan.outputs) {
-    if (output.value) {
-      add_converted_tensor(writer, plan, output, options.keep_slices);
-    } else {
-      writer.add(output.written.name, graph.value().view());
-    }
-  }
-  plan.spill.write(destination, options.io);
-  std::string path = writer.commit();
+  std::string path = plan.tensors.naming_errors([&] { return commit_outputs(options, plan, destination); });
   warn_of_lossy_casts(plan, options.io);
   return describe_conversion(plan, std::move(path));
+}
+
+void require_fit_to_saved_model(const ConvertPlan& plan, Storage& storage, const std::string& folder) {
+  const auto name_of = [](const ConvertOutput& output) -> const std::string& { return output.written.name; };
+  const std::vector<Misfit> misfits = find_misfits(storage, folder, [&](const std::string& key) {
+    const auto found = std::ranges::lower_bound(plan.outputs, key, {}, name_of);
+    const bool is_there = !is_export(plan.format) && found != plan.outputs.end() && found->written.name == key;
+    return is_there ? std::optional(TensorInfo{key, found->written.dtype, found->written.shape}) : std::nullopt;
+  });
+  if (!misfits.empty()) {
+    throw InvalidArgumentError(plan.tensors.with_names(fmt::format(
+        "the graph of the SavedModel {} could not restore the result, in which {}{}. To put new values into a "
+        "SavedModel or to strip it, give --like and a new folder",
+        folder.empty() ? "." : folder, misfits[0].description,
+        misfits.size() > 1 ? fmt::format(" (and {} more)", misfits.size() - 1) : "")));
+  }
+}
+
+void warn_of_lossy_casts(const ConvertPlan& plan, const IoOptions& io) {
+  std::vector<std::string> names;
+  for (std::size_t tensor = 0; tensor < plan.cast_lost.size(); ++tensor) {
+    if (plan.cast_lost[tensor]) {
+      names.push_back(plan.quoted(tensor));
+    }
+  }
+  if (!names.empty()) {
+    warn(io,
+         listed_briefly(plan.reader.path() + ": the cast met values beyond the range of the new dtype, which are now "
+                                             "infinite, NaN or clamped, in",
+                        names));
+  }
 }
 
 }  // namespace tensorkeep

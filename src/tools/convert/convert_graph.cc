@@ -5,7 +5,6 @@
 #include "codec/object_graph.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "tools/common/roles.h"
 #include "tools/convert/convert_plan.h"
 #include "tools/graph/graph_surgery.h"
 
@@ -39,19 +38,19 @@ std::string path_for_new_name(std::string_view name, const std::string& tail) {
 
 class GraphConverter {
  public:
-  GraphConverter(ConvertPlan& plan, const ObjectGraph& stored, bool strip_optimizer)
+  GraphConverter(ConvertPlan& plan, const StoredObjects& objects, bool strip_optimizer)
       : plan_(plan),
-        stored_(stored),
-        graph_(strip_optimizer ? without_optimizer_edges(stored) : stored.nodes()),
+        stored_(objects.graph),
+        graph_(strip_optimizer ? objects.model : objects.graph),
         is_kept_(plan.reader.tensors().size()) {}
 
   std::optional<std::string> run() {
     for (ConvertOutput& output : plan_.outputs) {
-      with_context([&] { return "tensor " + quote(output.written.sources[0]); }, [&] { note_output(output); });
+      with_context([&] { return "tensor " + plan_.quoted(output.tensor); }, [&] { note_output(output); });
     }
     note_removals();
     if (new_path_.empty() && changes_.removed_attributes.empty() && changes_.new_variables.empty() &&
-        graph_.nodes() == stored_.nodes()) {
+        !plan_.scope.is_subgraph && graph_.nodes() == stored_.nodes()) {
       return std::nullopt;
     }
     const ObjectGraph edited = apply_graph_changes(graph_, changes_);
@@ -67,7 +66,7 @@ class GraphConverter {
 
  private:
   void note_output(ConvertOutput& output) {
-    const ObjectPlace* place = plan_.place_of(output.tensor);
+    const ObjectPlace* place = plan_.tensors.place(output.tensor);
     const auto has_saver = [](const ObjectNode& node) { return node.registered_saver.has_value(); };
     if (place == nullptr) {
       if (output.is_renamed && std::ranges::any_of(stored_.nodes(), has_saver)) {
@@ -104,7 +103,7 @@ class GraphConverter {
   void note_removals() {
     std::map<std::pair<NodeId, std::size_t>, bool> stays;
     for (std::size_t tensor = 0; tensor < is_kept_.size(); ++tensor) {
-      const ObjectPlace* place = plan_.place_of(tensor);
+      const ObjectPlace* place = plan_.tensors.place(tensor);
       if (place == nullptr) {
         continue;
       }
@@ -131,7 +130,7 @@ class GraphConverter {
 
   void name_outputs(const ObjectGraph& edited) {
     for (ConvertOutput& output : plan_.outputs) {
-      const ObjectPlace* place = plan_.place_of(output.tensor);
+      const ObjectPlace* place = plan_.tensors.place(output.tensor);
       if (place == nullptr || !output.is_sole) {
         continue;
       }
@@ -148,7 +147,7 @@ class GraphConverter {
 
   ConvertPlan& plan_;
   const ObjectGraph& stored_;
-  ObjectGraph graph_;
+  const ObjectGraph& graph_;
   /// For each tensor of the source, whether its object keeps it.
   std::vector<bool> is_kept_;
   GraphChanges changes_;
@@ -159,7 +158,7 @@ class GraphConverter {
 
 std::optional<std::string> edit_object_graph(ConvertPlan& plan, bool strip_optimizer) {
   return with_context([&] { return plan.reader.path(); },
-                      [&] { return GraphConverter(plan, plan.graph.value(), strip_optimizer).run(); });
+                      [&] { return GraphConverter(plan, *plan.tensors.objects(), strip_optimizer).run(); });
 }
 
 }  // namespace tensorkeep

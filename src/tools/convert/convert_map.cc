@@ -15,8 +15,7 @@
 namespace tensorkeep {
 namespace {
 
-/// Whether ConvertOptions::cast to `to` applies to a tensor of `from`. A step counter is not a weight to be narrowed,
-/// and a quantized value means nothing in another type.
+/// Whether ConvertOptions::cast to `to` applies to a tensor of `from`. A quantized value means nothing in another type.
 bool is_same_kind(DType from, DType to) {
   const auto kind = [](DType dtype) {
     const NumberKind own = dtype_name(dtype).starts_with('q') ? NumberKind::kNone : traits_of(dtype).kind;
@@ -45,31 +44,48 @@ class InputMapper {
     }
     for (std::size_t input = 0; input < plan_.inputs.size(); ++input) {
       if (!taken_[input]) {
+        note_if_unmatched(input);
         add_outputs({&input, 1}, {}, {});
       }
     }
+    report_unmatched();
     rename_.require_each_matched(plan_);
     transpose_.require_each_matched(plan_);
-    if (options_.cast && !cast_any_) {
+    if (options_.cast && !has_kind_to_cast_) {
       throw InvalidArgumentError(
           fmt::format("{}: cast {} matches no tensor, since it applies only to those of its own kind (floating, "
                       "integer or complex); a rules file can cast any",
                       plan_.reader.path(), dtype_name(*options_.cast)));
     }
+    if (options_.cast && !cast_any_) {
+      warn(options_.io,
+           fmt::format("{}: nothing was cast, since each tensor of that kind is a counter or is {} already",
+                       plan_.reader.path(), dtype_name(*options_.cast)));
+    }
+    if (!reversed_kernels_.empty()) {
+      warn(options_.io,
+           listed_briefly(
+               plan_.reader.path() + ": reversing the axes of a convolution also swaps its height and width, in",
+               reversed_kernels_) +
+               "; from TensorFlow to PyTorch it takes the rule step 'permute 3 2 0 1', and back 'permute 2 3 1 0'");
+    }
   }
 
  private:
   const TensorInfo& info(std::size_t tensor) const { return plan_.reader.tensors()[tensor]; }
-  const std::string& name_of(std::size_t input) const { return info(plan_.inputs[input].tensor).name; }
+  std::string quoted(std::size_t input) const {
+    const ConvertInput& found = plan_.inputs[input];
+    return found.name.empty() ? plan_.quoted(found.tensor) : quote(found.name);
+  }
 
   void apply_rules() {
-    for (const ConvertInput& input : plan_.inputs) {
-      names_.push_back(plan_.renamable_names_of(input.tensor));
-    }
+    const std::vector<std::vector<std::size_t>> matches = find_matches();
+    std::span<const std::vector<std::size_t>> rest = matches;
     for (const Rule& rule : request_.rules) {
-      if (!apply_rule(rule) && !rule.is_optional) {
-        plan_.refuse_unmatched("the rule at " + rule.place);
+      if (!apply_rule(rule, rest.first(rule.patterns.size())) && !rule.is_optional) {
+        plan_.refuse_unmatched("the rule at " + rule.place, rule.sources[0].fill({}));
       }
+      rest = rest.subspan(rule.patterns.size());
     }
     if (plan_.outputs.empty() &&
         std::ranges::any_of(request_.rules, [](const Rule& r) { return !r.targets.empty(); })) {
@@ -80,34 +96,58 @@ class InputMapper {
     if (!dropped_.empty()) {
       warn(options_.io, listed_briefly(plan_.reader.path() + ": the rules drop", dropped_));
     }
-    if (!options_.preset.empty()) {
-      warn_of_untaken();
-    }
   }
 
-  void warn_of_untaken() const {
-    std::vector<std::string> names;
-    for (std::size_t input = 0; input < taken_.size(); ++input) {
-      if (!taken_[input]) {
-        names.push_back(quote(name_of(input)));
+  /// For each pattern of each rule in turn, the inputs that it matches.
+  std::vector<std::vector<std::size_t>> find_matches() {
+    std::vector<NamePattern> all;
+    for (const Rule& rule : request_.rules) {
+      all.insert(all.end(), rule.patterns.begin(), rule.patterns.end());
+    }
+    const PatternSet patterns(std::move(all));
+    std::vector<std::vector<std::size_t>> matches(patterns.size());
+    for (std::size_t input = 0; input < plan_.inputs.size(); ++input) {
+      for (const std::size_t pattern :
+           patterns.matching(names_.emplace_back(plan_.renamable_names_of(plan_.inputs[input])))) {
+        matches[pattern].push_back(input);
       }
     }
-    if (!names.empty()) {
-      warn(options_.io,
-           listed_briefly(plan_.reader.path() + ": the preset does not know, and so copies unchanged,", names));
+    return matches;
+  }
+
+  /// Slots and the descriptions of objects follow the rest, so no rule need name them.
+  void note_if_unmatched(std::size_t input) {
+    if (!request_.rules.empty() && !plan_.fills_template && !names_[input].empty() &&
+        !plan_.tensors.purpose(plan_.inputs[input].tensor).is_structure &&
+        request_.rename.matching(names_[input]).empty()) {
+      unmatched_.push_back(quoted(input));
     }
   }
 
-  /// Returns whether the rule matched.
-  bool apply_rule(const Rule& rule) {
+  void report_unmatched() const {
+    if (unmatched_.empty()) {
+      return;
+    }
+    const std::string lead =
+        plan_.reader.path() + (options_.rules.empty() ? ": the preset does not know" : ": no rule matches");
+    if (options_.strict) {
+      throw InvalidArgumentError(listed_briefly(lead, unmatched_));
+    }
+    warn(options_.io, listed_briefly(lead + (options_.rules.empty() ? ", and so copies unchanged,"
+                                                                    : " these, so they are copied unchanged:"),
+                                     unmatched_));
+  }
+
+  /// Returns whether the rule matched. `matches` has the inputs for each of its patterns.
+  bool apply_rule(const Rule& rule, std::span<const std::vector<std::size_t>> matches) {
     bool matched = false;
     // Any of the names may start a group, so that a tensor whose partners are missing is noticed.
-    for (const NamePattern& pattern : rule.patterns) {
-      for (std::size_t input = 0; input < taken_.size(); ++input) {
+    for (std::size_t pattern = 0; pattern < matches.size(); ++pattern) {
+      for (const std::size_t input : matches[pattern]) {
         for (auto name = names_[input].begin(); !taken_[input] && name != names_[input].end(); ++name) {
-          if (const auto values = pattern.named_groups(*name)) {
+          if (const auto values = rule.patterns[pattern].named_groups(*name)) {
             matched = true;
-            with_context([&] { return fmt::format("{}: tensor {}", rule.place, quote(name_of(input))); },
+            with_context([&] { return fmt::format("{}: tensor {}", rule.place, quoted(input)); },
                          [&] { apply_to_group(rule, *values, input); });
           }
         }
@@ -131,7 +171,7 @@ class InputMapper {
       return;
     }
     for (const std::size_t input : group) {
-      dropped_.push_back(quote(name_of(input)));
+      dropped_.push_back(quoted(input));
       plan_.leave_out(plan_.inputs[input].tensor, "dropped by " + rule.place);
     }
   }
@@ -159,8 +199,9 @@ class InputMapper {
     written.sources.push_back(stored.name);
     DType dtype = rule_cast != nullptr ? rule_cast->dtype : info(input.tensor).dtype;
     if (rule_cast == nullptr && options_.cast && is_same_kind(dtype, *options_.cast)) {
-      dtype = *options_.cast;
-      cast_any_ = true;
+      has_kind_to_cast_ = true;
+      dtype = plan_.tensors.purpose(input.tensor).is_counter ? dtype : *options_.cast;
+      cast_any_ |= dtype != stored.dtype;
     }
     Lazy value = plan_.value_of(stored);
     if (dtype == stored.dtype) {
@@ -197,34 +238,39 @@ class InputMapper {
     bool is_transposed = false;
     for (const std::size_t input : group) {
       values.push_back(open_input(plan_.inputs[input], rule_cast, common.written));
-      is_transposed |= !request_.transpose.empty() && transpose_.match_any(plan_.names_of(plan_.inputs[input].tensor));
+      is_transposed |= !request_.transpose.empty() && transpose_.match_any(plan_.names_of(plan_.inputs[input]));
     }
     std::erase_if(steps, [](const RuleStep& step) { return step.kind == RuleStep::Kind::kCast; });
     if (is_transposed) {
       steps.push_back({RuleStep::Kind::kTranspose});
     }
     for (const RuleStep& step : steps) {
+      if (step.kind == RuleStep::Kind::kTranspose && values[0]->shape().size() >= 4) {
+        reversed_kernels_.push_back(quoted(group[0]));
+      }
       step.apply(values, targets.size(), plan_.spill);
       append_step(common.written.steps, step.to_string());
     }
     common.is_sole = group.size() == 1 && values.size() == 1;
     common.keeps_layout = common.is_sole && steps.empty();
     for (std::size_t part = 0; part < values.size(); ++part) {
-      add_output(common, std::move(values[part]),
+      add_output(plan_.inputs[group[0]], common, std::move(values[part]),
                  targets.empty() ? std::nullopt : std::optional(std::move(targets[part])));
     }
   }
 
-  void add_output(ConvertOutput output, Lazy value, std::optional<std::string> name) {
+  void add_output(const ConvertInput& input, ConvertOutput output, Lazy value, std::optional<std::string> name) {
     if (!request_.rename.empty()) {
-      if (auto renamed = rename_.rewrite(plan_.renamable_names_of(output.tensor), options_.rename)) {
+      if (auto renamed = rename_.rewrite(plan_.renamable_names_of(input), options_.rename)) {
         name = std::move(renamed);
       }
     }
-    const ObjectPlace* place = plan_.place_of(output.tensor);
-    const bool is_exported = place != nullptr && is_export(plan_.format);
+    if (!name && !input.name.empty()) {
+      name = input.name;
+    }
     output.is_renamed = name.has_value();
-    output.written.name = name.value_or(is_exported ? place->readable : info(output.tensor).name);
+    output.written.name =
+        name.value_or(plan_.uses_readable_names ? plan_.tensors.name(output.tensor) : info(output.tensor).name);
     output.written.dtype = value->dtype();
     output.written.shape = value->shape();
     output.value = std::move(value);
@@ -239,9 +285,13 @@ class InputMapper {
   /// What the rules may match for each input.
   std::vector<std::vector<std::string>> names_;
   std::unordered_map<std::string_view, std::size_t> input_called_;
+  /// These three hold quoted names, for warnings.
   std::vector<std::string> dropped_;
+  std::vector<std::string> unmatched_;
+  std::vector<std::string> reversed_kernels_;
   TrackedPatterns rename_;
   TrackedPatterns transpose_;
+  bool has_kind_to_cast_ = false;
   bool cast_any_ = false;
 };
 

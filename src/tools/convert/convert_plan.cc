@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "core/text.h"
 #include "storage/files.h"
+#include "storage/paths.h"
 #include "tensor/cast.h"
 
 namespace tensorkeep {
@@ -13,23 +15,41 @@ namespace {
 
 std::string read_rules_file(const std::string& path, const IoOptions& io) {
   constexpr std::uint64_t kLargestRulesFile = std::uint64_t{16} << 20U;
-  try {
-    return read_file(*storage_for(path, io), path, kLargestRulesFile);
-  } catch (const NotFoundError&) {
-    throw InvalidArgumentError(fmt::format("{}: there is no such rules file", path));
+  const std::shared_ptr<Storage> storage = storage_for(path, io);
+  if (io.storage || is_url(path) || is_folder(*storage, path)) {
+    if (is_file(*storage, path)) {
+      return read_file(*storage, path, kLargestRulesFile);
+    }
+  } else if (std::ifstream stream(path, std::ios::binary); stream) {
+    // A stream, unlike Storage, also reads from a pipe.
+    std::string text;
+    for (char next = 0; text.size() <= kLargestRulesFile && stream.get(next);) {
+      text += next;
+    }
+    if (text.size() > kLargestRulesFile) {
+      throw UnsupportedError(fmt::format("{}: it is past the limit of {} bytes", path, kLargestRulesFile));
+    }
+    return text;
   }
+  throw InvalidArgumentError(fmt::format("{}: there is no such rules file, or it cannot be read", path));
+}
+
+std::vector<NamePattern> patterns_of_renames(std::span<const ConvertOptions::Rename> renames) {
+  std::vector<NamePattern> patterns;
+  for (const ConvertOptions::Rename& one : renames) {
+    patterns.emplace_back(one.pattern).check_replacement(one.replacement);
+  }
+  return patterns;
 }
 
 }  // namespace
 
 ConvertRequest::ConvertRequest(const ConvertOptions& given)
     : options(given),
-      include(given.include.begin(), given.include.end()),
-      exclude(given.exclude.begin(), given.exclude.end()),
-      transpose(given.transpose.begin(), given.transpose.end()) {
-  for (const ConvertOptions::Rename& one : options.rename) {
-    rename.emplace_back(one.pattern).check_replacement(one.replacement);
-  }
+      include(given.include),
+      exclude(given.exclude),
+      rename(patterns_of_renames(given.rename)),
+      transpose(given.transpose) {
   if (options.cast && !is_numeric(*options.cast)) {
     throw InvalidArgumentError(fmt::format("nothing can be cast to {}", dtype_name(*options.cast)));
   }
@@ -45,75 +65,68 @@ ConvertRequest::ConvertRequest(const ConvertOptions& given)
   }
 }
 
-ConvertPlan::ConvertPlan(Reader source, Format target)
-    : reader(std::move(source)),
+ConvertPlan::ConvertPlan(Description source, Format target, const std::string& from, bool may_keep_graph)
+    : scope(find_scope(std::move(source), from, may_keep_graph && !is_export(target))),
       format(target),
-      graph(train::read_object_graph(reader)),
-      cast_lost(reader.tensors().size()) {
-  if (graph) {
-    places = find_object_places(reader, *graph);
-    keeps_graph = !is_export(format);
-  }
-}
+      keeps_graph(scope.has_graph && may_keep_graph && !is_export(target)),
+      uses_readable_names(tensors.has_names() ? !keeps_graph : !may_keep_graph || is_export(target)),
+      cast_lost(tensors.size()) {}
 
-std::vector<std::string> ConvertPlan::names_of(std::size_t tensor) const {
-  const std::string& key = reader.tensors()[tensor].name;
-  const ObjectPlace* place = place_of(tensor);
-  if (place == nullptr) {
-    return {key};
-  }
-  return keeps_graph ? std::vector{place->path(), key, place->readable}
-                     : std::vector{place->readable, place->path(), key};
-}
-
-std::vector<std::string> ConvertPlan::renamable_names_of(std::size_t tensor) const {
-  std::vector<std::string> names = names_of(tensor);
-  if (const ObjectPlace* place = place_of(tensor); keeps_graph && place != nullptr) {
-    names.resize(place->is_slot ? 0 : 2);
+std::vector<std::string> ConvertPlan::names_of(const ConvertInput& input) const {
+  std::vector<std::string> names = renamable_names_of(input);
+  if (keeps_graph) {
+    std::ranges::move(tensors.spellings(input.tensor), std::back_inserter(names));
   }
   return names;
 }
 
-const ObjectPlace* ConvertPlan::place_of(std::size_t tensor) const {
-  if (!graph) {
-    return nullptr;
+std::vector<std::string> ConvertPlan::renamable_names_of(const ConvertInput& input) const {
+  if (const ObjectPlace* place = tensors.place(input.tensor); keeps_graph && place != nullptr) {
+    return place->is_slot ? std::vector<std::string>()
+                          : std::vector{place->path(), tensors.info(input.tensor).name, unescaped_path(place->path())};
   }
-  const std::optional<ObjectPlace>& place = places[tensor];
-  return place ? &*place : nullptr;
+  std::vector<std::string> names = tensors.spellings(input.tensor);
+  if (!input.name.empty()) {
+    // The second name of tied weights does not answer to the first.
+    names.resize(scope.is_subgraph ? 0 : names.size());
+    names.insert(names.begin(), input.name);
+  }
+  return names;
 }
+
+std::string ConvertPlan::quoted(std::size_t tensor) const { return quote(tensors.name(tensor)); }
 
 void ConvertPlan::leave_out(std::size_t tensor, std::string reason) {
-  left_out.push_back({reader.tensors()[tensor].name, std::move(reason)});
+  left_out.push_back({tensors.info(tensor).name, std::move(reason)});
 }
 
-void ConvertPlan::refuse_unmatched(const std::string& what) const {
-  std::string example;
-  if (const std::size_t count = reader.tensors().size(); count > 0) {
-    const std::size_t tensor = inputs.empty() ? count / 2 : inputs[inputs.size() / 2].tensor;
-    example = fmt::format("; it must match a whole name, such as {}", quote(names_of(tensor)[0]));
+void ConvertPlan::refuse_unmatched(const std::string& what, std::string_view typed) const {
+  std::string hint;
+  if (tensors.size() > 0) {
+    const ConvertInput example = inputs.empty() ? ConvertInput{tensors.size() / 2} : inputs[inputs.size() / 2];
+    hint = fmt::format("; it must match a whole name, such as {}", quote(names_of(example)[0]));
   }
   if (keeps_graph && what.starts_with("rename")) {
-    example +=
+    hint +=
         ". TensorFlow restores objects by their paths, so only those can be renamed, not a variable's own name; "
         "`tensorkeep tree` shows them";
+  } else if (!tensors.find(typed)) {
+    hint += tensors.suggestion(typed);
   }
-  throw InvalidArgumentError(fmt::format("{}: {} matches no tensor{}", reader.path(), what, example));
+  throw InvalidArgumentError(fmt::format("{}: {} matches no tensor{}", reader.path(), what, hint));
 }
 
 bool TrackedPatterns::match_any(std::span<const std::string> names) {
-  bool any = false;
-  for (std::size_t index = 0; index < patterns_.size(); ++index) {
-    if (std::ranges::any_of(names, [&](const std::string& name) { return patterns_[index].matches(name); })) {
-      any = true;
-      matched_[index] = true;
-    }
+  const std::vector<std::size_t> found = patterns_.matching(names);
+  for (const std::size_t index : found) {
+    matched_[index] = true;
   }
-  return any;
+  return !found.empty();
 }
 
 std::optional<std::string> TrackedPatterns::rewrite(std::span<const std::string> names,
                                                     std::span<const ConvertOptions::Rename> renames) {
-  for (std::size_t index = 0; index < patterns_.size(); ++index) {
+  for (const std::size_t index : patterns_.matching(names)) {
     for (const std::string& name : names) {
       if (std::optional<std::string> renamed = patterns_[index].rewrite(name, renames[index].replacement)) {
         matched_[index] = true;
@@ -127,7 +140,8 @@ std::optional<std::string> TrackedPatterns::rewrite(std::span<const std::string>
 void TrackedPatterns::require_each_matched(const ConvertPlan& plan) const {
   for (std::size_t index = 0; index < patterns_.size(); ++index) {
     if (!matched_[index]) {
-      plan.refuse_unmatched(fmt::format("{} {}", option_, quote(patterns_[index].expression())));
+      const std::string& typed = patterns_[index].expression();
+      plan.refuse_unmatched(fmt::format("{} {}", option_, quote(typed)), typed);
     }
   }
 }

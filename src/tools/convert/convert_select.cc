@@ -4,8 +4,6 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "engine/write/export_plan.h"
-#include "tools/common/roles.h"
 #include "tools/convert/convert_plan.h"
 
 namespace tensorkeep {
@@ -17,23 +15,20 @@ class InputSelector {
       : request_(request),
         options_(request.options),
         plan_(plan),
-        roles_(plan.graph ? find_roles_in_graph(plan.reader, *plan.graph) : find_roles_by_name(plan.reader)),
+        tensors_(plan.tensors),
         include_(request.include, "include"),
         exclude_(request.exclude, "exclude") {}
 
   void run() {
-    std::map<std::size_t, std::size_t> average_of;
-    if (options_.promote_averages) {
-      average_of = pair_averages();
+    find_averages();
+    std::vector<bool> is_member(tensors_.size());
+    for (const ConvertScope::Member& member : plan_.scope.members) {
+      is_member[member.tensor] = true;
+      consider({member.tensor, member.tensor, member.name});
     }
-    for (std::size_t tensor = 0; tensor < plan_.reader.tensors().size(); ++tensor) {
-      if (plan_.graph && name_of(tensor) == train::kObjectGraphKey) {
-        consider_graph(tensor);
-      } else if (std::string reason = reason_to_leave_out(tensor); !reason.empty()) {
-        plan_.leave_out(tensor, std::move(reason));
-      } else {
-        const auto average = average_of.find(tensor);
-        plan_.inputs.push_back({tensor, average == average_of.end() ? tensor : average->second});
+    for (std::size_t tensor = 0; tensor < is_member.size(); ++tensor) {
+      if (!is_member[tensor]) {
+        plan_.leave_out(tensor, "is not in " + options_.from);
       }
     }
     include_.require_each_matched(plan_);
@@ -42,45 +37,73 @@ class InputSelector {
   }
 
  private:
-  const std::string& name_of(std::size_t tensor) const { return plan_.reader.tensors()[tensor].name; }
-
-  std::map<std::size_t, std::size_t> pair_averages() const {
-    std::map<std::size_t, std::size_t> average_of;
-    for (const auto& [average, weight] : roles_.weight_of_average) {
-      if (const auto [entry, is_new] = average_of.emplace(weight, average); !is_new) {
+  void find_averages() {
+    for (const ConvertScope::Member& member : plan_.scope.members) {
+      const Purpose& purpose = tensors_.purpose(member.tensor);
+      if (purpose.role != Role::kMovingAverage) {
+        continue;
+      }
+      if (!purpose.weight) {
+        const std::optional<std::string> weight = name_of_absent_weight(tensors_.name(member.tensor));
+        if (weight && !tensors_.find(*weight)) {
+          absent_weight_of_.emplace(member.tensor, name_of_absent_weight(member.name).value_or(*weight));
+        }
+      } else if (const auto [entry, is_new] = average_of_.emplace(*purpose.weight, member.tensor);
+                 !is_new && options_.promote_averages) {
         throw InvalidArgumentError(fmt::format(
             "{}: {} has two moving averages, {} and {}; exclude the weight and rename one", plan_.reader.path(),
-            quote(name_of(weight)), quote(name_of(entry->second)), quote(name_of(average))));
+            plan_.quoted(*purpose.weight), plan_.quoted(entry->second), plan_.quoted(member.tensor)));
       }
     }
-    if (average_of.empty()) {
+    // An optimizer beside the chosen object may keep the averages of its weights.
+    if (options_.promote_averages && average_of_.empty() && absent_weight_of_.empty()) {
       throw InvalidArgumentError(fmt::format("{}: it has no moving averages to promote", plan_.reader.path()));
     }
-    return average_of;
+  }
+
+  void consider(ConvertInput input) {
+    if (tensors_.objects() != nullptr && tensors_.info(input.tensor).name == train::kObjectGraphKey) {
+      consider_graph(input.tensor);
+      return;
+    }
+    if (options_.promote_averages) {
+      promote(input);
+    }
+    if (std::string reason = reason_to_leave_out(input); !reason.empty()) {
+      plan_.leave_out(input.tensor, std::move(reason));
+    } else {
+      plan_.inputs.push_back(std::move(input));
+    }
+  }
+
+  void promote(ConvertInput& input) const {
+    const Purpose& purpose = tensors_.purpose(input.tensor);
+    const std::size_t weight = purpose.is_copy ? purpose.weight.value_or(input.tensor) : input.tensor;
+    if (const auto average = average_of_.find(weight); average != average_of_.end()) {
+      input.value = average->second;
+    } else if (const auto absent = absent_weight_of_.find(input.tensor); absent != absent_weight_of_.end()) {
+      input.name = absent->second;
+    }
   }
 
   /// Only an exclusion takes the graph away: whoever includes some weights still wants to restore them.
   void consider_graph(std::size_t tensor) {
-    include_.match_any({&name_of(tensor), 1});
-    if (exclude_.match_any({&name_of(tensor), 1})) {
+    const std::span<const std::string> name(&tensors_.info(tensor).name, 1);
+    include_.match_any(name);
+    if (exclude_.match_any(name)) {
       plan_.keeps_graph = false;
       plan_.leave_out(tensor, "excluded");
     } else if (!plan_.keeps_graph) {
-      plan_.leave_out(tensor, describe_structure(tensor));
+      plan_.leave_out(tensor, kIsStructure);
     }
   }
 
-  std::string describe_structure(std::size_t tensor) {
-    structure_.push_back(quote(name_of(tensor)));
-    return "describes objects, which the format does not have";
-  }
-
-  std::string reason_to_leave_out(std::size_t tensor) {
-    if (std::ranges::binary_search(plan_.lost, name_of(tensor))) {
+  std::string reason_to_leave_out(const ConvertInput& input) {
+    if (std::ranges::binary_search(plan_.lost, tensors_.info(input.tensor).name)) {
       return "is lost";
     }
     const bool has_filter = !request_.include.empty() || !request_.exclude.empty();
-    const std::vector<std::string> names = has_filter ? plan_.names_of(tensor) : std::vector<std::string>();
+    const std::vector<std::string> names = has_filter ? plan_.names_of(input) : std::vector<std::string>();
     const bool is_included = include_.match_any(names) || request_.include.empty();
     if (exclude_.match_any(names)) {
       return "excluded";
@@ -88,44 +111,65 @@ class InputSelector {
     if (!is_included) {
       return "not included";
     }
-    if (options_.promote_averages && roles_.weight_of_average.contains(tensor)) {
+    const Purpose& purpose = tensors_.purpose(input.tensor);
+    if (options_.promote_averages && purpose.role == Role::kMovingAverage && purpose.weight) {
       return "takes the place of its weight";
     }
-    const ObjectPlace* place = plan_.place_of(tensor);
-    if (options_.strip_optimizer &&
-        (place != nullptr ? !place->in_model : roles_.of_tensor[tensor] == Role::kOptimizer)) {
-      stripped_any_ = true;
+    if (options_.strip_optimizer && purpose.is_training_state) {
       return "belongs to the optimizer";
     }
-    return is_export(plan_.format) && place != nullptr && place->is_configuration() ? describe_structure(tensor) : "";
+    if (plan_.uses_readable_names && purpose.is_copy && purpose.weight && !plan_.is_template) {
+      return "is a second copy of " + tensors_.name(*purpose.weight);
+    }
+    return plan_.uses_readable_names && purpose.is_structure ? kIsStructure : "";
   }
 
   void emit_warnings() const {
     const std::string& path = plan_.reader.path();
-    if (!structure_.empty()) {
-      const std::string lead =
-          fmt::format("{}: {} has no objects, so tensors get readable names and this is left out:", path,
-                      format_name(plan_.format));
-      warn(options_.io, listed_briefly(lead, structure_));
+    if (options_.strip_optimizer && !plan_.is_template) {
+      warn_of_kept_state();
     }
-    if (options_.strip_optimizer && !stripped_any_) {
-      warn(options_.io, fmt::format("{}: no optimizer was found to strip", path));
-    }
-    if (plan_.offers_promotion && !options_.promote_averages && !roles_.weight_of_average.empty()) {
+    if (const std::size_t averages = average_of_.size() + absent_weight_of_.size();
+        plan_.offers_promotion && !options_.promote_averages && averages > 0) {
       warn(options_.io, fmt::format("{}: it has a moving average for {}; to make the averages the weights, give "
                                     "--promote-averages (in Python, promote_averages=True)",
-                                    path, counted(roles_.weight_of_average.size(), "weight")));
+                                    path, counted(averages, "weight")));
     }
   }
+
+  void warn_of_kept_state() const {
+    std::vector<std::string> suspects;
+    for (const ConvertInput& input : plan_.inputs) {
+      if (tensors_.purpose(input.tensor).is_suspect) {
+        suspects.push_back(plan_.quoted(input.tensor));
+      }
+    }
+    bool has_state = !options_.from.empty();
+    for (std::size_t tensor = 0; tensor < tensors_.size(); ++tensor) {
+      has_state |= tensors_.purpose(tensor).is_training_state;
+    }
+    if (!suspects.empty()) {
+      warn(options_.io, listed_briefly(plan_.reader.path() +
+                                           ": these look like optimizer state, but may be weights and so are kept:",
+                                       suspects) +
+                            "; exclude them if they are not");
+    } else if (!has_state) {
+      warn(options_.io, fmt::format("{}: no optimizer was found to strip", plan_.reader.path()));
+    }
+  }
+
+  static constexpr const char* kIsStructure = "describes objects, which the format does not have";
 
   const ConvertRequest& request_;
   const ConvertOptions& options_;
   ConvertPlan& plan_;
-  Roles roles_;
+  const Description& tensors_;
   TrackedPatterns include_;
   TrackedPatterns exclude_;
-  std::vector<std::string> structure_;
-  bool stripped_any_ = false;
+  /// For each weight that has a moving average, that average.
+  std::map<std::size_t, std::size_t> average_of_;
+  /// For each moving average whose weight is not stored, what that would be called.
+  std::map<std::size_t, std::string> absent_weight_of_;
 };
 
 }  // namespace

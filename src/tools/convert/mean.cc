@@ -105,10 +105,11 @@ class MeanBuffers {
 /// A complex number is averaged as two real ones.
 class MeanValue final : public TensorExpression {
  public:
-  MeanValue(std::span<const Reader> sources, const TensorInfo& tensor, std::shared_ptr<MeanBuffers> buffers)
-      : TensorExpression(tensor.dtype, tensor.shape, element_size(tensor.dtype), batch_of(sources, tensor), false),
+  MeanValue(std::span<const Reader> sources, std::vector<const TensorInfo*> terms, std::shared_ptr<MeanBuffers> buffers)
+      : TensorExpression(terms[0]->dtype, terms[0]->shape, element_size(terms[0]->dtype),
+                         batch_of(sources, *terms.back()), false),
         sources_(sources),
-        name_(tensor.name),
+        terms_(std::move(terms)),
         buffers_(std::move(buffers)) {}
 
   void fill(const Box& box, const MutableTensorView& out) const override {
@@ -149,7 +150,7 @@ class MeanValue final : public TensorExpression {
       std::array<char*, kSourcesSideBySide> values{};
       for (std::size_t member = 0; member < group; ++member) {
         values[member] = member == 0 ? static_cast<char*>(out.data) : others + (member - 1) * count * size;
-        sources_[first + member].read_into(name_, {dtype(), out.shape, values[member]}, box);
+        sources_[first + member].read_into(terms_[first + member]->name, {dtype(), out.shape, values[member]}, box);
       }
       const bool is_last = first + group == sources_.size();
       alignas(lanes::Doubles) std::array<double, lanes::kBlock> means;
@@ -171,7 +172,7 @@ class MeanValue final : public TensorExpression {
   }
 
   std::span<const Reader> sources_;
-  std::string_view name_;
+  std::vector<const TensorInfo*> terms_;
   std::shared_ptr<MeanBuffers> buffers_;
 };
 
@@ -179,9 +180,9 @@ class MeanValue final : public TensorExpression {
 
 bool is_averaged(DType dtype) { return traits_of(real_dtype_of(dtype)).kind == NumberKind::kFloat; }
 
-std::function<Lazy(const TensorInfo&)> lazy_means(std::span<const Reader> sources) {
-  return [sources, buffers = std::make_shared<MeanBuffers>()](const TensorInfo& tensor) -> Lazy {
-    return std::make_shared<MeanValue>(sources, tensor, buffers);
+std::function<Lazy(std::vector<const TensorInfo*>)> lazy_means(std::span<const Reader> sources) {
+  return [sources, buffers = std::make_shared<MeanBuffers>()](std::vector<const TensorInfo*> terms) -> Lazy {
+    return std::make_shared<MeanValue>(sources, std::move(terms), buffers);
   };
 }
 

@@ -10,9 +10,9 @@ namespace tensorkeep {
 /// Whether values of `dtype` have a mean: the floating and the complex ones do.
 bool is_averaged(DType dtype);
 
-/// A function that gives the mean over `sources` of one of the last one's tensors, which all must hold alike. Values
+/// A function that gives the mean of one tensor from each of `sources`, all of one dtype and shape. Values
 /// are summed in float64, in the order of the sources, and rounded once. The means share a fixed amount of memory, and
 /// `sources` must outlive them.
-std::function<Lazy(const TensorInfo&)> lazy_means(std::span<const Reader> sources);
+std::function<Lazy(std::vector<const TensorInfo*>)> lazy_means(std::span<const Reader> sources);
 
 }  // namespace tensorkeep

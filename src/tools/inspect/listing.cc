@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 
 #include <array>
@@ -10,9 +11,10 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
+#include "core/text.h"
 #include "engine/read/file_signatures.h"
-#include "tools/common/roles.h"
-#include "tools/common/tensor_aliases.h"
+#include "platform/fork.h"
+#include "tools/common/description.h"
 #include "tools/common/tile_scan.h"
 #include "tools/common/tool_input.h"
 #include "tools/inspect/statistics.h"
@@ -22,7 +24,12 @@ namespace {
 
 class Sha256 {
  public:
-  Sha256() { require(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1); }
+  Sha256() {
+    // OpenSSL takes global locks here, and would free its state at exit under any thread that still runs.
+    const ForkDelay delay;
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+    require(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
+  }
 
   void add(const void* bytes, std::size_t size) { require(EVP_DigestUpdate(context_.get(), bytes, size) == 1); }
 
@@ -86,6 +93,15 @@ void add_to_total(Total& total, const TensorInfo& tensor) {
 /// health.
 void warn_of_short_files(const Reader& reader, const IoOptions& io) {
   const Source& source = OpenCheckpoint::of(reader).source();
+  for (std::size_t tensor = 0; tensor < reader.tensors().size(); ++tensor) {
+    try {
+      source.catalogue().pieces(tensor);
+    } catch (const Error& error) {
+      warn(io, fmt::format("not all of these tensors can be read; `tensorkeep verify` says which. The first is {}: {}",
+                           quote(reader.tensors()[tensor].name), error.what()));
+      return;
+    }
+  }
   Storage& storage = source.files().storage();
   if (!storage.traits().is_file_system) {
     return;
@@ -103,11 +119,10 @@ void warn_of_short_files(const Reader& reader, const IoOptions& io) {
   }
 }
 
-void add_roles(Listing& listing) {
-  const std::vector<Role> roles = find_roles(listing.checkpoint).of_tensor;
+void add_roles(Listing& listing, const Description& description) {
   std::map<Role, Total> totals;
   for (const TensorInfo* tensor : listing.tensors) {
-    const Role role = roles[tensor - listing.checkpoint.tensors().data()];
+    const Role role = description.purpose(description.position_of(*tensor)).role;
     listing.roles.push_back(role_name(role));
     add_to_total(totals.try_emplace(role, Total{role_name(role)}).first->second, *tensor);
   }
@@ -116,33 +131,46 @@ void add_roles(Listing& listing) {
   }
 }
 
-}  // namespace
-
-Listing list_tensors(std::string_view path, const ListOptions& options) {
-  const NameFilter filter(options.include, options.exclude);
-  Listing listing{open_for_tool(path, options.io)};
-  std::optional<TensorAliases> aliases;
-  if (!options.include.empty() || !options.exclude.empty()) {
-    aliases.emplace(listing.checkpoint);
-  }
-  for (const TensorInfo& tensor : listing.checkpoint.tensors()) {
-    if (!aliases || aliases->is_kept(filter, tensor)) {
-      listing.tensors.push_back(&tensor);
-      add_to_total(listing.total, tensor);
-    }
-  }
-  if (!options.statistics && !options.sha256) {
-    warn_of_short_files(listing.checkpoint, options.io);
-  }
-  if (options.roles) {
-    add_roles(listing);
-  }
+void add_values(Listing& listing, const ListOptions& options) {
   if (options.statistics) {
     listing.statistics = compute_statistics(listing.checkpoint, listing.tensors, options.io);
   }
   if (options.sha256) {
     listing.sha256 = compute_digests(listing, options.io);
   }
+}
+
+}  // namespace
+
+Listing list_tensors(std::string_view path, const ListOptions& options) {
+  const NameFilter filter(options.include, options.exclude);
+  Listing listing{open_for_tool(path, options.io)};
+  const Reader& reader = listing.checkpoint;
+  // Working out roles takes longer than reading an index, so a plain listing of plain names goes without.
+  std::optional<Description> description;
+  if (options.roles || !filter.keeps_all() || Description::may_have_names(reader)) {
+    description.emplace(reader,
+                        options.roles ? Description::DamagedGraph::kThrow : Description::DamagedGraph::kGoByKeys);
+  }
+  for (std::size_t tensor = 0; tensor < reader.tensors().size(); ++tensor) {
+    if (!description || description->is_kept(filter, tensor)) {
+      add_to_total(listing.total, *listing.tensors.emplace_back(&reader.tensors()[tensor]));
+      if (description && description->has_names()) {
+        listing.readable_names.push_back(description->name(tensor));
+      }
+    }
+  }
+  if (!options.statistics && !options.sha256) {
+    warn_of_short_files(reader, options.io);
+  }
+  if (!description) {
+    add_values(listing, options);
+    return listing;
+  }
+  if (options.roles) {
+    add_roles(listing, *description);
+  }
+  description->naming_errors([&] { add_values(listing, options); });
   return listing;
 }
 

@@ -23,8 +23,8 @@ struct Moments {
   double minimum = std::numeric_limits<double>::infinity();
   double maximum = -std::numeric_limits<double>::infinity();
   double mean = 0;
-  /// The sum of the squared distances from the mean.
-  double spread = 0;
+  /// Its square is not kept, since that can lie beyond the range of a float64.
+  double deviation = 0;
 
   void merge(const Moments& other) {
     nans += other.nans;
@@ -34,21 +34,21 @@ struct Moments {
     }
     const auto before = static_cast<double>(finite);
     finite += other.finite;
+    const double rest = before / static_cast<double>(finite);
     const double share = static_cast<double>(other.finite) / static_cast<double>(finite);
-    const double shift = other.mean - mean;
+    const double half_shift = other.mean / 2 - mean / 2;
     zeros += other.zeros;
     minimum = std::min(minimum, other.minimum);
     maximum = std::max(maximum, other.maximum);
-    mean += shift * share;
-    spread += other.spread + before * share * shift * shift;
+    mean = before == 0 ? other.mean : mean + half_shift * share + half_shift * share;
+    deviation = std::hypot(deviation * std::sqrt(rest), other.deviation * std::sqrt(share),
+                           half_shift * (2 * std::sqrt(rest * share)));
   }
 
   Statistics finish() const {
     const double none = std::numeric_limits<double>::quiet_NaN();
-    return finite == 0
-               ? Statistics{nans, infinities, zeros, none, none, none, none}
-               : Statistics{
-                     nans, infinities, zeros, minimum, maximum, mean, std::sqrt(spread / static_cast<double>(finite))};
+    return finite == 0 ? Statistics{nans, infinities, zeros, none, none, none, none}
+                       : Statistics{nans, infinities, zeros, minimum, maximum, mean, deviation};
   }
 };
 
@@ -79,7 +79,7 @@ Moments vector_moments(std::span<const double> values) {
                    .minimum = std::min({least[0], least[1], least[2], least[3]}),
                    .maximum = std::max({most[0], most[1], most[2], most[3]}),
                    .mean = mean,
-                   .spread = lanes::sum(spread)};
+                   .deviation = std::sqrt(lanes::sum(spread) / static_cast<double>(values.size()))};
   });
 }
 
@@ -93,7 +93,10 @@ Moments moments_of_one(double value) {
 Moments block_moments(std::span<const double> values) {
   std::size_t done = values.size() / lanes::kWidth * lanes::kWidth;
   Moments moments = done == 0 ? Moments() : vector_moments(values.first(done));
-  if (!std::isfinite(moments.mean)) {
+  // Squares are exact enough only in the middle of the range, and beyond it values are taken one at a time.
+  constexpr double kSmallestDeviation = 1e-140;
+  const bool has_vanished = moments.deviation < kSmallestDeviation && moments.minimum < moments.maximum;
+  if (!std::isfinite(moments.mean) || !std::isfinite(moments.deviation) || has_vanished) {
     moments = {};
     done = 0;
   }

@@ -15,7 +15,6 @@
 #include "tensor/cast.h"
 #include "tensor/dtypes.h"
 #include "tools/common/destination.h"
-#include "tools/common/tensor_aliases.h"
 #include "tools/common/tool_input.h"
 
 namespace tensorkeep {
@@ -54,17 +53,12 @@ std::vector<std::string> spell_elements(const Tensor& tile) {
   }
 }
 
-const TensorInfo& tensor_called(const Reader& reader, std::string_view name) {
-  const TensorInfo* meant = reader.find(name) != nullptr ? nullptr : TensorAliases(reader).find(name);
-  return meant != nullptr ? *meant : reader.info(name);
-}
-
 }  // namespace
 
 TensorOutput::TensorOutput(std::string_view path, std::string_view name, std::string_view index, IoOptions io)
     : io_(std::move(io)),
-      reader_(open_for_tool(path, io_)),
-      tensor_(tensor_called(reader_, name)),
+      tensors_(open_for_tool(path, io_), Description::DamagedGraph::kGoByKeys),
+      tensor_(tensors_.info(tensors_.require(name))),
       part_(with_context([&] { return context(); }, [&] { return parse_index(index, tensor_.shape); })) {}
 
 void TensorOutput::write_text(std::int64_t most, const Sink& sink) const {
@@ -103,7 +97,7 @@ void TensorOutput::write_npy(const Sink& sink) const {
 
 void TensorOutput::save_npy(const std::string& path, bool force) const {
   const std::uint64_t size = npy_header().size() + byte_size(tensor_.dtype, part_.shape);
-  check_destination(path, Format::kNpz, {&reader_, 1}, force, io_);
+  check_destination(path, Format::kNpz, {&tensors_.reader(), 1}, force, io_);
   const std::shared_ptr<Storage> storage = storage_for(path, io_);
   make_folders(*storage, folder_of(path), true);
   PendingFile pending(*storage, path, size, true);
@@ -115,7 +109,9 @@ void TensorOutput::save_npy(const std::string& path, bool force) const {
   pending.publish();
 }
 
-std::string TensorOutput::context() const { return fmt::format("{}: tensor {}", reader_.path(), quote(tensor_.name)); }
+std::string TensorOutput::context() const {
+  return tensors_.with_names(fmt::format("{}: tensor {}", tensors_.reader().path(), quote(tensor_.name)));
+}
 
 std::string TensorOutput::npy_header() const {
   std::optional<std::string> header = format::npy_header(tensor_.dtype, part_.shape);
@@ -131,7 +127,8 @@ void TensorOutput::for_each_tile(std::int64_t tile_elements, const std::function
   const Tiling tiles(shape_of(box), tile_elements);
   // An empty part is still read, so that an unreadable tensor says so.
   for (std::int64_t tile = 0; tile < std::max<std::int64_t>(tiles.size(), 1); ++tile) {
-    if (!visit(reader_.read(tensor_.name, tiles.size() == 0 ? box : offset_by(tiles[tile], box)))) {
+    const Box part = tiles.size() == 0 ? box : offset_by(tiles[tile], box);
+    if (!visit(tensors_.naming_errors([&] { return tensors_.reader().read(tensor_.name, part); }))) {
       return;
     }
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "tensorkeep/reader.h"
+#include "tools/common/description.h"
 #include "tools/inspect/numpy_index.h"
 
 namespace tensorkeep {
@@ -38,7 +38,7 @@ class TensorOutput {
   void for_each_tile(std::int64_t tile_elements, const std::function<bool(const Tensor&)>& visit) const;
 
   IoOptions io_;
-  Reader reader_;
+  Description tensors_;
   const TensorInfo& tensor_;
   IndexedPart part_;
 };

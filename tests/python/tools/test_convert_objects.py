@@ -57,8 +57,8 @@ def test_a_renamed_model_restores_under_its_new_name(tf, trained, tmp_path):
 
 def test_an_export_has_the_names_of_the_layers(trained, tmp_path):
     _, model, _, path = trained
-    with pytest.warns(tk.CheckpointWarning, match="left out: '_CHECKPOINTABLE_OBJECT_GRAPH'"):
-        tk.convert(path, tmp_path / "m.safetensors", strip_optimizer=True, exclude="save_counter")
+    result = tk.convert(path, tmp_path / "m.safetensors", strip_optimizer=True, exclude="save_counter")
+    assert "_CHECKPOINTABLE_OBJECT_GRAPH" in result.left_out
     expected = {getattr(weight, "path", weight.name).removesuffix(":0"): weight for weight in model.weights}
     found = safetensors.numpy.load_file(tmp_path / "m.safetensors")
     assert sorted(found) == sorted(expected)

@@ -8,7 +8,6 @@ import pytest
 import tensorkeep as tk
 
 GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-pytestmark = pytest.mark.filterwarnings("ignore:.*has no objects")
 
 
 @pytest.fixture
