@@ -18,6 +18,8 @@ set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_
 target_include_directories(_native SYSTEM PRIVATE ${numpy_include})
 target_compile_definitions(_native PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE tensorkeep_internal tensorkeep_command)
+# src/interpreter_exit.cc explains these.
+target_link_options(_native PRIVATE LINKER:--wrap=__gxx_personality_v0 LINKER:--wrap=PyGILState_Ensure)
 
 # Outside a wheel build the extension and its stub go beside the sources, so that PYTHONPATH=python is the package.
 if(SKBUILD)

@@ -88,6 +88,8 @@ class Reader {
   std::vector<Tensor> read_many(std::span<const ReadRequest> requests) const;
 
   /// Like read_many, into `outs[i]` for `requests[i]`. All names, dtypes and shapes are checked before any is filled.
+  /// Destinations may share memory where their stored values are the same, as tied weights do. Where those differ, it
+  /// throws an InvalidArgumentError that names both tensors.
   void read_many_into(std::span<const ReadRequest> requests, std::span<const MutableTensorView> outs) const;
 
   /// Like read_many, but without a copy where a whole tensor lies in a local file just as it would in memory; the

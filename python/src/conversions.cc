@@ -1,5 +1,6 @@
 #include "conversions.h"
 
+#include "interpreter_exit.h"
 #include "platform/process.h"
 
 namespace tensorkeep::python {
@@ -88,7 +89,8 @@ IoOptions io_options(std::optional<int> threads) {
       }
     }
   };
-  return {.threads = threads.value_or(0), .progress = check_signals, .warn = warn};
+  // A call from a finaliser at exit must not wait for helper threads, which could never get the GIL.
+  return {.threads = is_interpreter_exiting() ? 1 : threads.value_or(0), .progress = check_signals, .warn = warn};
 }
 
 }  // namespace tensorkeep::python

@@ -13,12 +13,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorkeep._api import *  # noqa: F403
 else:
+    import _thread
+    import os as _os
+
+    # A child that was forked while another thread loads the names would wait for ever for that thread's import locks.
+    _loading = _thread.RLock()
+    _os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
     def _load_names() -> dict[str, object]:
         import importlib
 
-        api = importlib.import_module("tensorkeep._api")
-        globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
+        with _loading:
+            api = importlib.import_module("tensorkeep._api")
+            globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
         return globals()
 
     def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "checkpoint/shared_destinations.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
@@ -12,6 +13,7 @@
 #include "storage/files.h"
 #include "tensor/allocation.h"
 #include "tensor/copy.h"
+#include "tensor/overlap.h"
 
 namespace tensorkeep {
 namespace {
@@ -141,6 +143,36 @@ std::vector<OpenCheckpoint::Selection> OpenCheckpoint::select(std::span<const Re
 }
 
 void OpenCheckpoint::read(std::span<const Selection> selections, std::span<const Target> targets) const {
+  std::vector<MutableTensorView> outs;
+  outs.reserve(targets.size());
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    const auto [data, strides] = targets[index];
+    outs.push_back(
+        {selections[index].tensor->dtype, selections[index].shape(), data, strides == nullptr ? Strides() : *strides});
+  }
+  const std::vector<std::vector<std::size_t>> groups = find_sharing_groups(outs);
+  if (groups.empty()) {
+    read_apart(selections, targets);
+    return;
+  }
+  // These come first, so that a disagreement among them leaves the other targets as they were.
+  std::vector<bool> is_filled(targets.size());
+  for (const std::vector<std::size_t>& group : groups) {
+    read_into_shared_memory(*this, selections, outs, group);
+    std::ranges::for_each(group, [&](std::size_t member) { is_filled[member] = true; });
+  }
+  std::vector<Selection> other_selections;
+  std::vector<Target> other_targets;
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    if (!is_filled[index]) {
+      other_selections.push_back(selections[index]);
+      other_targets.push_back(targets[index]);
+    }
+  }
+  read_apart(other_selections, other_targets);
+}
+
+void OpenCheckpoint::read_apart(std::span<const Selection> selections, std::span<const Target> targets) const {
   std::vector<PieceRead> reads;
   reads.reserve(selections.size());
   for (std::size_t index = 0; index < selections.size(); ++index) {
@@ -170,7 +202,7 @@ std::vector<Tensor> OpenCheckpoint::read_new(std::span<const Selection> selectio
   for (Tensor& tensor : tensors) {
     targets.push_back({tensor.data()});
   }
-  read(selections, targets);
+  read_apart(selections, targets);
   return tensors;
 }
 

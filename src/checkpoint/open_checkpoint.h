@@ -50,8 +50,11 @@ class OpenCheckpoint {
     const Strides* strides = nullptr;
   };
 
-  /// Reads each selection into its target, or only checks it if there are no targets.
+  /// Reads each selection into its target. Targets may share memory, as in Reader::read_many_into.
   void read(std::span<const Selection> selections, std::span<const Target> targets) const;
+
+  /// Like read, for targets that are known to share no memory. With no targets, it only checks the selections.
+  void read_apart(std::span<const Selection> selections, std::span<const Target> targets) const;
 
   /// Reads each selection into new memory.
   std::vector<Tensor> read_new(std::span<const Selection> selections) const;

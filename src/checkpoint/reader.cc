@@ -97,7 +97,7 @@ void Reader::read_many_into(std::span<const ReadRequest> requests, std::span<con
 }
 
 void Reader::check(std::span<const ReadRequest> requests) const {
-  checkpoint_->read(checkpoint_->select(requests), {});
+  checkpoint_->read_apart(checkpoint_->select(requests), {});
 }
 
 bool Reader::replaced() const { return checkpoint_->source().replaced(); }

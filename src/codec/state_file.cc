@@ -1,13 +1,13 @@
 #include "codec/state_file.h"
 
 #include <fmt/core.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "codec/text_proto.h"
 #include "core/crc32c.h"
+#include "core/static_regex.h"
 
 namespace tensorkeep::format {
 namespace {
@@ -58,14 +58,14 @@ train::CheckpointState parse_state_fields(std::string_view text) {
 
 /// People type Windows paths with single backslashes, which the format takes for escapes.
 train::CheckpointState parse_state_as_meant(std::string_view text) {
-  static const RE2 windows_path(R"(["'](?:[A-Za-z]:|\.\.?)\\[^\\])", RE2::Latin1);
+  static constinit StaticRegex windows_path(R"(["'](?:[A-Za-z]:|\.\.?)\\[^\\])", RE2::Latin1);
   if (text.find('\\') == std::string_view::npos || text.find(R"(\\)") != std::string_view::npos) {
     return parse_state_fields(text);
   }
   std::string doubled(text);
   try {
     // A checksummed file is ours, so its escapes are real.
-    if (text.find(kChecksumPrefix) != std::string_view::npos || !RE2::PartialMatch(doubled, windows_path)) {
+    if (text.find(kChecksumPrefix) != std::string_view::npos || !RE2::PartialMatch(doubled, *windows_path)) {
       return parse_state_fields(text);
     }
   } catch (const CorruptError&) {

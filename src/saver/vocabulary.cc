@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/errors.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "tensor/box.h"
@@ -67,10 +68,18 @@ VocabularyMap map_vocabularies(const VocabInfo& info, const IoOptions& io) {
                                              earlier->second + 1, map.old_size));
     }
   }
+  if (map.old_size == 0) {
+    throw InvalidArgumentError(
+        fmt::format("{}: the old vocabulary is empty, so none of the stored rows could be used", info.old_vocab));
+  }
   const std::string new_text = read(info.new_vocab);
   for (const std::string_view token : vocabulary_tokens(info.new_vocab, new_text, info.new_vocab_size)) {
     const auto found = old_rows.find(token);
     map.old_rows.push_back(found == old_rows.end() ? VocabularyMap::kNew : found->second);
+  }
+  if (std::ranges::count(map.old_rows, VocabularyMap::kNew) == std::ssize(map.old_rows)) {
+    warn(io, fmt::format("{}: none of its tokens is in {}, so none of the stored rows is used", info.new_vocab,
+                         info.old_vocab));
   }
   return map;
 }

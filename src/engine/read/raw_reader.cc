@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/crc32c.h"
 #include "storage/files.h"
@@ -21,6 +22,9 @@ struct ChunkJob {
   std::span<const std::uint32_t> expected{};
   /// Otherwise, if the piece is to be checked: all chunks are read, and their CRCs gather here to be combined.
   std::vector<std::uint32_t> found{};
+  /// Bytes are first checked where they belong, in the caller's memory. But another thread may write there, so only a
+  /// failure in a buffer of our own shows damage. This is false for that second try.
+  bool in_place = true;
 };
 
 /// Bytes of one job that are checked and delivered together: a chunk, or less of one if it goes unchecked.
@@ -67,10 +71,13 @@ class ChunkTransfer {
       run_tasks(tasks, /*from_disk=*/false);
     }
 
-    for (const ChunkJob& job : jobs) {
+    for (ChunkJob& job : jobs) {
       const format::Piece& piece = *job.read->piece;
       if (!job.found.empty() && format::combine_chunks(job.found, piece.size) != piece.checksums.whole) {
-        fail_checksum(job, piece.offset, piece.size);
+        if (job.read->out == nullptr || !std::exchange(job.in_place, false)) {
+          fail_checksum(job, piece.offset, piece.size);
+        }
+        run({&job, 1});
       }
     }
   }
@@ -85,7 +92,7 @@ class ChunkTransfer {
       }
       for (Task rest = tasks[index]; !rest.empty();) {
         const std::size_t joined = count_joinable(rest, traits_.request_bytes);
-        run_request(rest.first(joined), scratch);
+        run_request(rest.first(joined), scratch, /*in_place=*/true);
         rest = rest.subspan(joined);
       }
     });
@@ -181,13 +188,12 @@ class ChunkTransfer {
     return count;
   }
 
-  void run_request(std::span<const ChunkSpan> spans, Scratch& scratch) const {
+  void run_request(std::span<const ChunkSpan> spans, Scratch& scratch, bool in_place) const {
     const ChunkSpan& first = spans[0];
     std::size_t size = 0;
-    bool in_place = true;
     for (const ChunkSpan& span : spans) {
-      in_place =
-          in_place && span.place != nullptr && span.offset == first.offset + size && span.place == first.place + size;
+      in_place = in_place && span.job->in_place && span.place != nullptr && span.offset == first.offset + size &&
+                 span.place == first.place + size;
       size = std::max<std::size_t>(size, span.offset + span.size - first.offset);
     }
     const std::span<char> buffer = in_place ? std::span(first.place, size) : scratch.take(size);
@@ -199,21 +205,23 @@ class ChunkTransfer {
     std::uint64_t wanted = 0;
     for (const ChunkSpan& span : spans) {
       const char* bytes = buffer.data() + (span.offset - first.offset);
-      check(span, bytes);
+      if (!passes_check(span, bytes)) {
+        return in_place ? run_request(spans, scratch, false) : fail_checksum(*span.job, span.offset, span.size);
+      }
       deliver(span, bytes);
       wanted += span.wanted;
     }
     progress_.advance(wanted);
   }
 
-  void check(const ChunkSpan& span, const char* bytes) const {
+  bool passes_check(const ChunkSpan& span, const char* bytes) const {
     ChunkJob& job = *span.job;
     const std::size_t chunk = (span.offset - job.read->piece->offset) / format::kChunkBytes;
     if (!job.found.empty()) {
       job.found[chunk] = crc32c({bytes, span.size});
-    } else if (!job.expected.empty() && crc32c({bytes, span.size}) != job.expected[chunk]) {
-      fail_checksum(job, span.offset, span.size);
+      return true;
     }
+    return job.expected.empty() || crc32c({bytes, span.size}) == job.expected[chunk];
   }
 
   void deliver(const ChunkSpan& span, const char* bytes) const {

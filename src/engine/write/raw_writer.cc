@@ -1,6 +1,7 @@
 #include "engine/write/raw_writer.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
@@ -10,12 +11,11 @@
 namespace tensorkeep {
 namespace {
 
-/// An item this large that lies dense in memory is written from there; all others pass through a buffer.
-constexpr std::uint64_t kDirectItemBytes = std::uint64_t{64} << 10U;
-/// Small enough to be still in cache from its checksum when it is copied. It ends on a multiple of this in the file,
-/// since the page cache then takes it as one large page.
-constexpr std::uint64_t kDirectTaskBytes = std::uint64_t{512} << 10U;
-constexpr std::uint64_t kJoinedTaskBytes = std::uint64_t{512} << 10U;
+/// Smaller items are joined with their neighbours.
+constexpr std::uint64_t kSmallItemBytes = std::uint64_t{64} << 10U;
+/// Small enough to be still in cache from its copy when it is checksummed and written. A task of a dense item ends on a
+/// multiple of this in the file, since the page cache then takes it as one large page.
+constexpr std::uint64_t kWriteTaskBytes = std::uint64_t{512} << 10U;
 /// What the buffers of all threads together may take, unless one alone needs more.
 constexpr std::uint64_t kBufferBudget = std::uint64_t{64} << 20U;
 
@@ -25,7 +25,6 @@ struct WriteTask {
   /// From the end of the task before it, so that it includes any gap.
   std::uint64_t begin;
   std::uint64_t end;
-  bool is_direct;
 };
 
 std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes) {
@@ -35,17 +34,17 @@ std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes) {
   for (const RawWrite& write : writes) {
     const WriteItem& item = *write.item;
     const std::uint64_t end = write.offset + item.bytes();
-    const bool is_small = item.bytes() < kDirectItemBytes;
-    if (is_small && may_join && end - tasks.back().begin <= kJoinedTaskBytes) {
+    const bool is_small = item.bytes() < kSmallItemBytes;
+    if (is_small && may_join && end - tasks.back().begin <= kWriteTaskBytes) {
       tasks.back().writes = {tasks.back().writes.data(), &write + 1};
       tasks.back().end = end;
     } else {
-      const bool is_direct = !is_small && item.dense_data() != nullptr;
+      const bool is_dense = !is_small && item.dense_data() != nullptr;
       const std::uint64_t batch = round_up(item.batch_elements() * element_size(item.dtype()), format::kChunkBytes);
       std::uint64_t stop = write.offset;
       do {
-        stop = std::min(is_direct ? round_up(stop + 1, kDirectTaskBytes) : stop + batch, end);
-        tasks.push_back({{&write, 1}, position, stop, is_direct});
+        stop = std::min(is_dense ? round_up(stop + 1, kWriteTaskBytes) : stop + batch, end);
+        tasks.push_back({{&write, 1}, position, stop});
         position = stop;
       } while (stop < end);
     }
@@ -90,22 +89,18 @@ class RawTransfer {
     }
   }
 
-  /// The task's bytes, gaps included, or nothing for a direct one.
+  /// The task's bytes, gaps included. They are always a copy, so that what is checksummed is what gets written even if
+  /// another thread changes the item meanwhile.
   std::span<const char> produce(const WriteTask& task, Scratch& scratch) {
-    if (task.is_direct) {
-      return {};
-    }
     const std::span<char> buffer = scratch.take(task.end - task.begin);
     std::uint64_t position = task.begin;
     for (const RawWrite& write : task.writes) {
       const std::uint64_t begin = std::max(write.offset, task.begin);
       const std::uint64_t size = std::min(write.offset + write.item->bytes(), task.end) - begin;
-      const std::size_t element = element_size(write.item->dtype());
       char* place = buffer.data() + (begin - task.begin);
       std::fill(place - (begin - position), place, '\0');
       if (size > 0) {
-        write.item->fetch(static_cast<std::int64_t>((begin - write.offset) / element),
-                          static_cast<std::int64_t>(size / element), place);
+        write.item->fetch_bytes(begin - write.offset, {place, size});
         checksum(write, begin - write.offset, {place, size});
       }
       position = begin + size;
@@ -114,22 +109,10 @@ class RawTransfer {
   }
 
   void write(const WriteTask& task, std::span<const char> produced) {
-    if (!task.is_direct) {
-      put(task.begin, produced);
-    } else {
-      const RawWrite& write = task.writes[0];
-      const std::uint64_t begin = std::max(write.offset, task.begin);
-      const std::string_view item(write.item->dense_data(), write.item->bytes());
-      // The task checksums the chunks that start in it.
-      const std::uint64_t first_chunk = round_up(begin - write.offset, format::kChunkBytes);
-      const std::uint64_t last_chunk_end = round_up(task.end - write.offset, format::kChunkBytes);
-      if (first_chunk < last_chunk_end) {
-        checksum(write, first_chunk, item.substr(first_chunk, last_chunk_end - first_chunk));
-      }
-      put(task.begin, std::string(begin - task.begin, '\0'));
-      put(begin, item.substr(begin - write.offset, task.end - begin));
+    if (file_ != nullptr && !produced.empty()) {
+      file_->write(task.begin, produced);
     }
-    progress_.advance(task.end - task.begin);
+    progress_.advance(produced.size());
   }
 
   std::vector<format::Checksums> finish() {
@@ -147,21 +130,18 @@ class RawTransfer {
   }
 
  private:
-  /// `bytes` are whole chunks of an item, from `start` within it.
+  /// Adds `bytes`, which lie at `start` within an item, to the CRCs of its chunks. A chunk may be split between two
+  /// tasks. Its CRC is the exclusive or of theirs, each shifted past the bytes that follow it, in whichever order.
   void checksum(const RawWrite& write, std::uint64_t start, std::string_view bytes) {
     format::Checksums& checksums = checksums_[&write - writes_.data()];
-    if (checksums.chunks.empty()) {
-      checksums.whole = crc32c(bytes);
-      return;
-    }
-    for (std::size_t done = 0; done < bytes.size(); done += format::kChunkBytes) {
-      checksums.chunks[(start + done) / format::kChunkBytes] = crc32c(bytes.substr(done, format::kChunkBytes));
-    }
-  }
-
-  void put(std::uint64_t offset, std::span<const char> bytes) const {
-    if (file_ != nullptr && !bytes.empty()) {
-      file_->write(offset, bytes);
+    while (!bytes.empty()) {
+      const std::uint64_t chunk_end = std::min(round_up(start + 1, format::kChunkBytes), write.item->bytes());
+      const std::string_view part = bytes.substr(0, chunk_end - start);
+      std::uint32_t& crc =
+          checksums.chunks.empty() ? checksums.whole.value() : checksums.chunks[start / format::kChunkBytes];
+      start += part.size();
+      bytes.remove_prefix(part.size());
+      std::atomic_ref(crc).fetch_xor(crc32c_combine(crc32c(part), 0, chunk_end - start), std::memory_order_relaxed);
     }
   }
 
@@ -178,7 +158,7 @@ std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const Raw
   const std::vector<WriteTask> tasks = deal_write_tasks(writes);
   std::uint64_t largest_buffer = 1;
   for (const WriteTask& task : tasks) {
-    largest_buffer = std::max(largest_buffer, task.is_direct ? 0 : task.end - task.begin);
+    largest_buffer = std::max(largest_buffer, task.end - task.begin);
   }
   threads = static_cast<int>(std::min<std::uint64_t>(threads, kBufferBudget / largest_buffer));
 

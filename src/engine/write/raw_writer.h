@@ -16,8 +16,8 @@ struct RawWrite {
   std::uint64_t offset = 0;
 };
 
-/// The transfer engine for writing: it splits large items, joins small neighbours, and checksums each chunk while it is
-/// in cache. Returns the checksums of each write, with those of the chunks for a large piece.
+/// The transfer engine for writing: it splits large items, joins small neighbours, and checksums a copy of each chunk
+/// while it is in cache. Returns the checksums of each write, with those of the chunks for a large piece.
 ///
 /// The writes must rise in offset, and the gaps between them are filled with zeros. With `in_order`, the file gets its
 /// bytes front to back, one call at a time. With a null `file`, only the checksums are computed.

@@ -114,13 +114,23 @@ void WriteItem::fetch(std::int64_t first, std::int64_t count, void* out) const {
   }
 }
 
+void WriteItem::fetch_bytes(std::uint64_t offset, std::span<char> out) const {
+  if (dense_data_ != nullptr) {
+    std::memcpy(out.data(), dense_data_ + offset, out.size());
+    return;
+  }
+  const std::size_t size = element_size(dtype());
+  fetch(static_cast<std::int64_t>(offset / size), static_cast<std::int64_t>(out.size() / size), out.data());
+}
+
 void WriteItem::for_each_batch(const std::function<void(const void*, std::int64_t)>& visit) const {
   const std::int64_t total = element_count(shape());
   const std::int64_t batch = std::min(batch_elements(), total);
-  Tensor buffer = dense_data_ == nullptr ? allocate_tensor(dtype(), {batch}) : Tensor();
+  const bool is_lent = dense_data_ != nullptr && holds_strings(dtype());
+  Tensor buffer = is_lent ? Tensor() : allocate_tensor(dtype(), {batch});
   for (std::int64_t first = 0; first < total; first += batch) {
     const std::int64_t count = std::min(batch, total - first);
-    if (dense_data_ != nullptr) {
+    if (is_lent) {
       visit(dense_data_ + first * element_size(dtype()), count);
     } else {
       fetch(first, count, buffer.data());

@@ -46,7 +46,12 @@ class WriteItem {
   /// Fills the dense `out` with `count` elements from the row-major position `first` on.
   void fetch(std::int64_t first, std::int64_t count, void* out) const;
 
-  /// Passes all elements to `visit` in row-major order, as dense runs of bounded size.
+  /// Like fetch, for numbers and from the byte `offset` on. Only with dense_data may `out` start or end within an
+  /// element.
+  void fetch_bytes(std::uint64_t offset, std::span<char> out) const;
+
+  /// Passes all elements to `visit` in row-major order, as dense runs of bounded size. Numbers are a copy, which no
+  /// other thread can change between its checksum and its write. Strings may be the caller's own.
   void for_each_batch(const std::function<void(const void* elements, std::int64_t count)>& visit) const;
 
   /// The part `box` of this piece as an item of its own: a slice of the same tensor, in no shard yet.

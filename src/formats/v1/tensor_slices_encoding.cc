@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "codec/wire.h"
+#include "core/memory.h"
 #include "tensor/dtypes.h"
 
 namespace tensorkeep::format {
@@ -124,7 +125,7 @@ void encode_v1_values(const ValueField& field, const void* elements, std::int64_
     default:
       for (const std::string& text : as_v1_strings(elements, count)) {
         sink(v1_field_head(field.number, text.size()));
-        sink(text);
+        for_each_copied_run(text, sink);
       }
   }
 }

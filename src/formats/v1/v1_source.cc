@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <mutex>
 
 #include "core/limits.h"
 #include "core/once_map.h"
@@ -8,6 +7,7 @@
 #include "engine/read/source.h"
 #include "formats/v1/tensor_slices.h"
 #include "formats/v1/v1_catalogue.h"
+#include "platform/fork.h"
 
 namespace tensorkeep {
 namespace {
@@ -160,7 +160,7 @@ class V1Source : public Source {
   RawReader numbers_{files_};
   OnceMap<const format::Piece*, std::optional<format::Piece>> plain_pieces_;
   OnceMap<const format::Piece*, std::optional<std::vector<format::Segment>>> scans_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::shared_ptr<const LoadedBlock> last_block_;
 };
 

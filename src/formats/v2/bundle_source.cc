@@ -35,15 +35,7 @@ class BundleSource : public Source {
         numbers_(files_, index_.header.big_endian) {}
 
   /// Opens the data files now, since an open file outlives an overwrite or a removal.
-  void hold_data_files() const {
-    for (std::uint32_t shard = 0; shard < std::min<std::size_t>(index_.header.shards, FileTable::kMostOpen); ++shard) {
-      try {
-        files_.open(shard);
-      } catch (const Error&) {
-        // A listing needs no data, and a shard may be unused. Whoever reads from it meets this error again.
-      }
-    }
-  }
+  void hold_data_files() const { files_.hold(index_.header.shards); }
 
   /// Whether the data files opened so far are known to be this index's: it was still in place once they were open.
   bool confirm_data_files() const {

@@ -5,6 +5,7 @@
 
 #include "codec/wire.h"
 #include "core/crc32c.h"
+#include "core/memory.h"
 
 namespace tensorkeep::format {
 namespace {
@@ -141,8 +142,10 @@ std::uint64_t encoded_strings_size(DType dtype, const StringBatches& batches) {
 std::uint32_t encode_strings(DType dtype, const StringBatches& batches, const TableBuilder::Sink& sink) {
   std::uint32_t crc = 0;
   const auto put_bytes = [&](const std::string& element) {
-    sink(element);
-    crc = crc32c(element, crc);
+    for_each_copied_run(element, [&](std::string_view run) {
+      sink(run);
+      crc = crc32c(run, crc);
+    });
   };
   if (dtype == DType::kVariant) {
     for_each_string(batches, [&](const std::string& element) {
