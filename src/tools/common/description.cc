@@ -55,7 +55,8 @@ void Description::describe() {
   const NameHints hints;
   for (std::size_t tensor = 0; tensor < size(); ++tensor) {
     const ObjectPlace* where = place(tensor);
-    hints.refine(purposes_[tensor], info(tensor), where != nullptr ? unescaped_path(where->route) : name(tensor));
+    hints.refine(purposes_[tensor], info(tensor),
+                 where == nullptr || where->is_listed ? name(tensor) : unescaped_path(where->route));
     if (info(tensor).name == train::kObjectGraphKey || info(tensor).name == kSaveMetadataKey) {
       purposes_[tensor] = {.role = Role::kOther, .is_structure = true};
     }
@@ -91,12 +92,16 @@ void Description::read_objects(DamagedGraph damaged) {
 }
 
 void Description::choose_names() {
+  const auto has_telling_name = [&](std::size_t tensor) {
+    const ObjectPlace* where = place(tensor);
+    return where != nullptr && !purposes_[tensor].is_copy && where->own_name.find('/') != std::string::npos;
+  };
   std::unordered_map<std::string, int> uses;
   for (std::size_t tensor = 0; tensor < size(); ++tensor) {
     const ObjectPlace* where = place(tensor);
     const std::string& path = names_.emplace_back(where != nullptr ? where->path() : info(tensor).name);
     ++uses[path];
-    if (where != nullptr && !purposes_[tensor].is_copy && where->own_name != path) {
+    if (has_telling_name(tensor) && where->own_name != path) {
       ++uses[where->own_name];
     }
   }
@@ -105,7 +110,7 @@ void Description::choose_names() {
     if (where == nullptr) {
       continue;
     }
-    if (!purposes_[tensor].is_copy && where->own_name.find('/') != std::string::npos && uses[where->own_name] == 1) {
+    if (has_telling_name(tensor) && uses[where->own_name] == 1) {
       names_[tensor] = where->own_name;
     } else if (std::string plain = unescaped_path(names_[tensor]); uses.emplace(plain, 1).second) {
       names_[tensor] = std::move(plain);

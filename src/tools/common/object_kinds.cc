@@ -4,6 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "tools/common/python_json.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -26,7 +28,7 @@ std::optional<ObjectKind> recorded_kind(std::string_view word) {
 
 /// The kind that has a state of this form. A mapping is stored as `{TYPE: [[KEY, VALUE]...]}`.
 std::optional<ObjectKind> kind_of_state(const std::string& text) {
-  const nlohmann::json layout = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json layout = nlohmann::json::parse(as_standard_json(text), nullptr, false);
   if (!layout.contains("state") || !layout["state"].is_object() || layout["state"].size() != 1) {
     return std::nullopt;
   }
@@ -41,9 +43,11 @@ std::optional<ObjectKind> kind_of_state(const std::string& text) {
   if (has("param_groups") || has("last_epoch") || has("_last_lr") || has("_schedulers") || has("_growth_tracker")) {
     return ObjectKind::kOptimizer;
   }
-  // These are NumPy's Generator, its RandomState, and PyTorch's Generator, whose state is just one tensor of bytes.
-  const bool is_twister =
-      state.key() == "tuple" && state->is_array() && !state->empty() && is_text(state->front(), "MT19937");
+  // The state of a Mersenne Twister is a tuple of 5 in NumPy and of 3 in Python. PyTorch's is just a tensor of bytes.
+  constexpr std::size_t kTwisterWords = 625;
+  const bool is_tuple = state.key() == "tuple" && state->is_array() && state->size() >= 3;
+  const bool is_twister = is_tuple && (is_text((*state)[0], "MT19937") ||
+                                       ((*state)[1].contains("tuple") && (*state)[1]["tuple"].size() == kTwisterWords));
   const bool is_bytes = state.key() == "tensor" && text.find(R"("torch":"uint8")") != std::string::npos;
   return has("bit_generator") || is_twister || is_bytes ? std::optional(ObjectKind::kGenerator) : std::nullopt;
 }

@@ -51,10 +51,12 @@ class TemplateFiles {
   void check(const Reader& source) {
     const Format format = like_.format();
     const std::string& named = folder_.value_or(prefix_);
-    if (options_.format.value_or(format) != format || destination_format(named, format) != format) {
-      throw InvalidArgumentError(
-          fmt::format("{}: a copy of {} has its format, which is {}", named, like_.path(), format_name(format)));
-    }
+    with_context([&] { return fmt::format("a copy of {} has its format", like_.path()); },
+                 [&] {
+                   if (destination_format(named, options_.format.value_or(format)) != format) {
+                     throw InvalidArgumentError(fmt::format("that is {}", format_name(format)));
+                   }
+                 });
     const std::array<Reader, 2> sources = {source, like_};
     check_destination(prefix_, format, sources, options_.force || options_.dry_run, options_.io);
     if (!folder_) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/text.h"
 
 namespace tensorkeep {
@@ -59,10 +61,7 @@ std::vector<ConvertScope::Member> members_by_name(const Description& whole, cons
   return members;
 }
 
-}  // namespace
-
-ConvertScope find_scope(Description whole, std::string from, bool may_keep_graph) {
-  from.erase(from.find_last_not_of('/') + 1);
+ConvertScope find_members(Description whole, const std::string& from, bool may_keep_graph) {
   const std::optional<train::NodeId> top =
       whole.objects() != nullptr ? whole.objects()->graph.find(from) : std::nullopt;
   if (from.empty() || top == 0) {
@@ -85,6 +84,22 @@ ConvertScope find_scope(Description whole, std::string from, bool may_keep_graph
     whole.refuse_unknown_object(from);
   }
   return {std::move(whole), std::move(members)};
+}
+
+}  // namespace
+
+ConvertScope find_scope(Description whole, std::string from, bool may_keep_graph) {
+  std::vector<std::pair<std::size_t, std::size_t>> averages;
+  for (std::size_t tensor = 0; tensor < whole.size(); ++tensor) {
+    if (const Purpose& purpose = whole.purpose(tensor); purpose.role == Role::kMovingAverage && purpose.weight) {
+      averages.emplace_back(*purpose.weight, tensor);
+    }
+  }
+  ConvertScope scope = find_members(std::move(whole), from.erase(from.find_last_not_of('/') + 1), may_keep_graph);
+  std::ranges::copy_if(averages, std::back_inserter(scope.averages), [&](const auto& pair) {
+    return std::ranges::binary_search(scope.members, pair.first, {}, &ConvertScope::Member::tensor);
+  });
+  return scope;
 }
 
 }  // namespace tensorkeep

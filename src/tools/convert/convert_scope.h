@@ -24,6 +24,8 @@ struct ConvertScope {
   /// Whether the graph describes the scope, and whether that is only a part of the stored graph.
   bool has_graph = false;
   bool is_subgraph = false;
+  /// Each member that has a moving average, and that average, which an optimizer outside the scope may keep.
+  std::vector<std::pair<std::size_t, std::size_t>> averages{};
 };
 
 /// `from` is the path of an object, or else the start of some readable names up to a '/' or a '.'. Throws a

@@ -38,24 +38,22 @@ class InputSelector {
 
  private:
   void find_averages() {
-    for (const ConvertScope::Member& member : plan_.scope.members) {
-      const Purpose& purpose = tensors_.purpose(member.tensor);
-      if (purpose.role != Role::kMovingAverage) {
-        continue;
-      }
-      if (!purpose.weight) {
-        const std::optional<std::string> weight = name_of_absent_weight(tensors_.name(member.tensor));
-        if (weight && !tensors_.find(*weight)) {
-          absent_weight_of_.emplace(member.tensor, name_of_absent_weight(member.name).value_or(*weight));
-        }
-      } else if (const auto [entry, is_new] = average_of_.emplace(*purpose.weight, member.tensor);
-                 !is_new && options_.promote_averages) {
-        throw InvalidArgumentError(fmt::format(
-            "{}: {} has two moving averages, {} and {}; exclude the weight and rename one", plan_.reader.path(),
-            plan_.quoted(*purpose.weight), plan_.quoted(entry->second), plan_.quoted(member.tensor)));
+    for (const auto& [weight, average] : plan_.scope.averages) {
+      if (const auto [entry, is_new] = average_of_.emplace(weight, average); !is_new && options_.promote_averages) {
+        throw InvalidArgumentError(
+            fmt::format("{}: {} has two moving averages, {} and {}; exclude the weight and rename one",
+                        plan_.reader.path(), plan_.quoted(weight), plan_.quoted(entry->second), plan_.quoted(average)));
       }
     }
-    // An optimizer beside the chosen object may keep the averages of its weights.
+    for (const ConvertScope::Member& member : plan_.scope.members) {
+      const Purpose& purpose = tensors_.purpose(member.tensor);
+      const std::optional<std::string> weight = purpose.role == Role::kMovingAverage && !purpose.weight
+                                                    ? name_of_absent_weight(tensors_.name(member.tensor))
+                                                    : std::nullopt;
+      if (weight && !tensors_.find(*weight)) {
+        absent_weight_of_.emplace(member.tensor, name_of_absent_weight(member.name).value_or(*weight));
+      }
+    }
     if (options_.promote_averages && average_of_.empty() && absent_weight_of_.empty()) {
       throw InvalidArgumentError(fmt::format("{}: it has no moving averages to promote", plan_.reader.path()));
     }

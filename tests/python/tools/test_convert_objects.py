@@ -55,6 +55,14 @@ def test_a_renamed_model_restores_under_its_new_name(tf, trained, tmp_path):
     assert_weights(fresh, model.get_weights())
 
 
+def test_one_object_becomes_the_root_of_a_checkpoint(tf, trained, tmp_path):
+    keras, model, _, path = trained
+    result = tk.convert(path, tmp_path / "m", from_object="model", strip_optimizer=True)
+    fresh = make_model(keras)
+    tf.train.Checkpoint(fresh).read(result.path).assert_consumed()
+    assert_weights(fresh, model.get_weights())
+
+
 def test_an_export_has_the_names_of_the_layers(trained, tmp_path):
     _, model, _, path = trained
     result = tk.convert(path, tmp_path / "m.safetensors", strip_optimizer=True, exclude="save_counter")
@@ -76,6 +84,9 @@ def test_the_averages_of_a_keras_optimizer_can_become_the_weights(tf, trained, t
         return
     fresh = make_model(keras)
     tf.train.Checkpoint(model=fresh).restore(tk.convert(path, tmp_path / "m", **options).path).assert_consumed()
+    assert tk.diff(
+        tmp_path / "m", tk.convert(path, tmp_path / "m.safetensors", from_object="model", **options).path
+    ).same
     assert not np.array_equal(fresh.get_weights()[0], model.get_weights()[0])
     for found, average in zip(fresh.trainable_variables, optimizer._model_variables_moving_average, strict=True):
         np.testing.assert_array_equal(found.numpy(), average.numpy())

@@ -96,3 +96,18 @@ def test_statistics_keep_their_precision_across_tiles_and_threads(command, tmp_p
     printed = json.loads(command("ls", path, "--stats", "--json").stdout)["tensors"]
     assert (printed["none"]["statistics"]["mean"], printed["text"]["statistics"]) == (None, None)
     assert command("ls", path, "--stats").stdout.split()[4:8] == ["MIN", "MAX", "MEAN", "STD"]
+
+
+@pytest.mark.parametrize("size", [1e200, 1.7e308, 1e-200])
+@pytest.mark.parametrize("repeats", [1, 3000])
+def test_the_deviation_is_right_where_its_square_is_out_of_range(tmp_path, size, repeats):
+    path = tk.save(tmp_path / "m", {"x": np.tile([size, -size], repeats)})
+    found = tk.list_tensors(path, statistics=True).tensors["x"].statistics
+    assert found.deviation / size == pytest.approx(1)
+    assert found.mean / size == pytest.approx(0)
+
+
+def test_a_missing_safetensors_shard_is_warned_of(command, tmp_path):
+    tk.save(tmp_path / "m.safetensors", {"a": 1, "b": 2}, shards=2)
+    os.remove(tmp_path / "m-00002-of-00002.safetensors")
+    assert "m-00002-of-00002.safetensors" in command("ls", tmp_path).stderr
