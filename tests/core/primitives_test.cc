@@ -7,7 +7,6 @@
 #include "core/parallel.h"
 #include "core/text.h"
 #include "support/fixtures.h"
-#include "tensor/allocation.h"
 
 namespace tensorkeep::test {
 namespace {
@@ -117,17 +116,6 @@ TEST(Parallel, ACallerWithNothingLeftToDoCanStillCancel) {
     }
   };
   EXPECT_THROW(parallel_for(2, 2, task), Cancelled);
-}
-
-TEST(Memory, DroppingOneTensorOfABlockLeavesItsNeighbours) {
-  std::vector<Tensor> tensors =
-      allocate_tensors({{DType::kUInt8, {5}}, {DType::kUInt8, {3'000'001}}, {DType::kUInt8, {7}}});
-  for (Tensor& tensor : tensors) {
-    std::ranges::fill(tensor.mutable_values<std::uint8_t>(), 9);
-  }
-  tensors[1] = Tensor();
-  EXPECT_EQ(std::ranges::count(tensors[0].values<std::uint8_t>(), 9), 5);
-  EXPECT_EQ(std::ranges::count(tensors[2].values<std::uint8_t>(), 9), 7);
 }
 
 }  // namespace

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import logging  # noqa: F401
+import os
+import threading
+
 from tensorkeep._stores._messages import explained
 from tensorkeep._stores._store import Store
+
+# A child that was forked while another thread imports a driver would wait for ever for that thread's import locks.
+# Drivers need the lock of `logging`, which `fork` takes too. Its hooks run in reverse, so `logging` comes first.
+_importing = threading.RLock()
+os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
 
 _PACKAGES = {
     "s3": "s3fs",
@@ -21,9 +30,11 @@ def store_for(url: str) -> Store:
     """The store for `url`, set up as fsspec's configuration says now. It sends no request."""
     scheme = url.partition("://")[0].lower()
     try:
-        import fsspec
+        with _importing:
+            import fsspec
 
-        driver = fsspec.get_filesystem_class(scheme)
+            driver = fsspec.get_filesystem_class(scheme)
+            store_type = _store_type(driver)
     except ImportError as error:
         missing = "fsspec" if error.name == "fsspec" else None
         package = _PACKAGES.get(scheme, missing)
@@ -33,7 +44,7 @@ def store_for(url: str) -> Store:
         raise NotImplementedError(f"{url}: fsspec knows no driver for {scheme}://") from None
     options = fsspec.config.apply_config(driver, driver._get_kwargs_from_urls(url))
     with explained(url, "use it", options):
-        return _store_type(driver)(driver, options, url)
+        return store_type(driver, options, url)
 
 
 def _store_type(driver: type) -> type[Store]:
