@@ -2,10 +2,9 @@
 
 #include "exercise.h"
 #include "formats/file_names.h"
-#include "formats/safetensors/safetensors_names.h"
 #include "reliability/simulated_disk.h"
 #include "saver/saveables.h"
-#include "series/retention.h"
+#include "series/series.h"
 #include "storage/pending_file.h"
 #include "targets.h"
 #include "tensorkeep/checkpoint_manager.h"
@@ -24,7 +23,7 @@ bool run_names(std::string_view input) {
   require(!pattern || v1_pattern(pattern->prefix, pattern->count) == name, "a pattern has one spelling");
   const bool is_pending = !pending_target(name).empty();
   const bool is_numbered = train::step_in_series(name, "ckpt").has_value();
-  if (is_safetensors_shard_of(name, "model.safetensors") || data || shard || pattern || is_pending || is_numbered) {
+  if (parse_file_name(name).role != FileRole::kPlain || data || shard || pattern || is_pending || is_numbered) {
     return true;
   }
   const std::string device = train::canonical_device(name);

@@ -24,6 +24,8 @@ target_link_options(_native PRIVATE LINKER:--wrap=__gxx_personality_v0 LINKER:--
 # Outside a wheel build the extension and its stub go beside the sources, so that PYTHONPATH=python is the package.
 if(SKBUILD)
   set(package_folder ${CMAKE_CURRENT_BINARY_DIR})
+elseif(TENSORKEEP_SANITIZE)
+  set(package_folder ${CMAKE_CURRENT_BINARY_DIR}/tensorkeep)
 else()
   set(package_folder ${CMAKE_CURRENT_SOURCE_DIR}/tensorkeep)
 endif()

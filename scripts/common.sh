@@ -41,8 +41,8 @@ set_up_build() {
 # Leaves the environment's programs first on the PATH.
 set_up_tests() {
   set_up_build
-  install_debian_packages ca-certificates libgmock-dev libgtest-dev libopenmpi-dev librapidcheck-dev mold openmpi-bin \
-    python3-dev python3-venv time
+  install_debian_packages ca-certificates chromium libgmock-dev libgtest-dev libopenmpi-dev librapidcheck-dev mold \
+    openmpi-bin python3-dev python3-venv time
   local kind=venv
   if command -v micromamba >/dev/null; then
     kind=conda

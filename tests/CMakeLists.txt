@@ -7,8 +7,10 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE TENSORKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC tensorkeep_internal GTest::gmock GTest::gtest rapidcheck)
 
-# One program for each folder.
+# One program for each folder. Those with the label `threads` also run under ThreadSanitizer.
+set(threaded_suites platform core engine group checkpoint objects)
 add_custom_target(unit_tests)
+add_custom_target(threaded_tests)
 foreach(suite platform core tensor storage codec engine formats folder group checkpoint series saver objects tools)
   tensorkeep_sources(sources ${suite})
   if(sources)
@@ -17,6 +19,10 @@ foreach(suite platform core tensor storage codec engine formats folder group che
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" LABELS unit)
     add_dependencies(unit_tests ${suite}_test)
+    if(suite IN_LIST threaded_suites)
+      set_property(TEST ${suite} APPEND PROPERTY LABELS threads)
+      add_dependencies(threaded_tests ${suite}_test)
+    endif()
   endif()
 endforeach()
 

@@ -31,6 +31,8 @@ struct Problem {
     kStateFile,
     /// The variables of a SavedModel do not fit its graph, or that cannot be read.
     kSavedModel,
+    /// A complete save lies under temporary names, and `tidy` can finish it.
+    kUnfinishedSave,
   };
 
   Kind kind = Kind::kDamaged;
@@ -45,7 +47,7 @@ struct Problem {
 };
 
 /// "missing-file", "cut-short", "foreign-file", "mixed-saves", "damaged", "unreadable-tensor", "not-finite",
-/// "state-file" or "saved-model".
+/// "state-file", "saved-model" or "unfinished-save".
 std::string_view problem_kind_name(Problem::Kind kind);
 
 struct VerifyOptions {
@@ -112,6 +114,8 @@ struct TidyStep {
     kRewrite,
     /// It looks like a leftover but stays, for the reason given.
     kKeep,
+    /// Give a complete save the last rename that it lacks.
+    kFinish,
   };
 
   Action action = Action::kKeep;
@@ -122,11 +126,12 @@ struct TidyStep {
   std::uint64_t bytes = 0;
 };
 
-/// "remove", "rewrite" or "keep".
+/// "remove", "rewrite", "keep" or "finish".
 std::string_view tidy_action_name(TidyStep::Action action);
 
-/// Finds what dead saves left directly in `folder`, and what its state file gets wrong. It never touches a running
-/// save, a whole checkpoint, or a file that no save would have made. Throws NotFoundError if there is no such folder.
+/// Finds what dead saves left directly in `folder`, the saves that lack only their last rename, and what
+/// its state file gets wrong. It never touches a running save, a whole checkpoint, or a file that no save would have
+/// made. Throws NotFoundError if there is no such folder.
 std::vector<TidyStep> tidy(std::string_view folder, const TidyOptions& options = {});
 
 }  // namespace tensorkeep

@@ -117,6 +117,10 @@ class Storage {
 
   /// One spelling for all paths that lead to the same place. `path` need not exist.
   virtual std::string canonical(const std::string& path) { return path; }
+
+  /// Gives the file `to` the permissions of `from`, whose place it is to take, as far as this storage has any and this
+  /// process may. A missing `from` is no error.
+  virtual void copy_permissions(const std::string& /*from*/, const std::string& /*to*/) {}
 };
 
 /// This machine's files.

@@ -113,12 +113,14 @@ void stage_merged_file(Storage& storage, const MergedFile& from, const std::stri
 
 void publish_merged(Storage& storage, std::span<const MergeInput> inputs, const MergedBundle& merged,
                     const std::string& destination, const MergeOptions& options) {
-  BundleCommit commit(storage, destination, std::max(static_cast<int>(merged.files.size()), 1), options.durable);
+  const int shards = std::max(static_cast<int>(merged.files.size()), 1);
+  Commit commit(storage, destination, Format::kV2, options.durable);
+  commit.begin(shards);
   if (merged.files.empty()) {
-    write_file(storage, commit.staged_path(0), "", options.durable);
+    write_file(storage, commit.shard_path(0), "", options.durable);
   }
   parallel_for(merged.files.size(), thread_count(options.io.threads), [&](std::size_t shard, Scratch& scratch) {
-    stage_merged_file(storage, merged.files[shard], commit.staged_path(static_cast<int>(shard)), options.durable,
+    stage_merged_file(storage, merged.files[shard], commit.shard_path(static_cast<int>(shard)), options.durable,
                       scratch);
   });
   for (const MergeInput& input : inputs) {
@@ -126,8 +128,8 @@ void publish_merged(Storage& storage, std::span<const MergeInput> inputs, const 
       throw NotFoundError(fmt::format("{}: it was replaced or removed during the merge", input.prefix));
     }
   }
-  commit.commit([&](int count) {
-    return format::encode_bundle_index({count, inputs[0].index.header.big_endian}, merged.entries);
+  commit.publish([&](int generation) {
+    return format::encode_bundle_index({shards + generation, inputs[0].index.header.big_endian}, merged.entries);
   });
 }
 
@@ -142,12 +144,13 @@ void remove_merge_inputs(Storage& storage, std::span<const MergeInput> inputs, c
     std::ranges::for_each(folders, [&](const std::string& folder) { storage.sync_folder(folder); });
   }
   for (const MergeInput& input : inputs) {
+    storage.remove(notes_path(input.prefix));
     for (int shard = 0; shard < input.index.header.shards; ++shard) {
       storage.remove(data_path(input.prefix, shard, input.index.header.shards));
     }
   }
   for (const std::string& folder : folders) {
-    if (options.delete_old_dirs && !folder.empty() && storage.list(folder).empty()) {
+    if (options.delete_old_dirs && !folder.empty() && paths_in_folder(storage, folder).empty()) {
       remove_quietly(storage, folder);
     }
   }

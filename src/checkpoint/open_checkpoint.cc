@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "core/text.h"
 #include "engine/read/piece_mapper.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "tensor/allocation.h"
 #include "tensor/copy.h"
@@ -19,17 +20,11 @@ namespace tensorkeep {
 namespace {
 
 std::unique_ptr<Source> open_source(const std::shared_ptr<Storage>& storage, const Location& location) {
-  switch (location.format) {
-    case Format::kV1:
-      return open_v1_files(storage, location.files);
-    case Format::kV2:
-      return open_bundle(storage, location.path);
-    case Format::kSafetensors:
-      return open_safetensors(storage, location.path);
-    default:
-      throw UnsupportedError(
-          fmt::format("{}: {} can be written but not read", location.path, format_name(location.format)));
+  const FormatDriver& driver = driver_of(location.format);
+  if (driver.open == nullptr) {
+    throw UnsupportedError(fmt::format("{}: {} can be written but not read", location.path, driver.name));
   }
+  return driver.open(storage, location);
 }
 
 /// Checks pieces against the sizes of their files, opening each file once.
@@ -85,6 +80,10 @@ class FileSizes {
 
 Reader OpenCheckpoint::open(const std::shared_ptr<Storage>& storage, Location location, const ReadOptions& options) {
   std::unique_ptr<Source> source = open_source(storage, location);
+  return open_with(std::move(source), std::move(location), options);
+}
+
+Reader OpenCheckpoint::open_with(std::unique_ptr<Source> source, Location location, const ReadOptions& options) {
   return Reader(std::make_shared<const OpenCheckpoint>(std::move(location), std::move(source), options));
 }
 
@@ -133,7 +132,8 @@ std::vector<OpenCheckpoint::Selection> OpenCheckpoint::select(std::span<const Re
         sizes.require(*selection.tensor, pieces[piece]);
       }
     }
-    if (location_.format == Format::kV2) {
+    // The pieces of a block are all of that block, however many share it.
+    if (!driver_of(location_.format).checks_blocks) {
       sizes.refuse_inflation(location_.path);
     }
   } catch (const Error& error) {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "core/once_map.h"
+#include "engine/driver.h"
 #include "engine/read/slice_map.h"
 #include "engine/read/source.h"
-#include "folder/locate.h"
 
 namespace tensorkeep {
 
@@ -17,6 +17,9 @@ class OpenCheckpoint {
  public:
   /// Opens exactly `location`, with no guessing.
   static Reader open(const std::shared_ptr<Storage>& storage, Location location, const ReadOptions& options);
+
+  /// For a source that the caller has opened.
+  static Reader open_with(std::unique_ptr<Source> source, Location location, const ReadOptions& options);
 
   /// What lies behind `reader`, for code that needs more than the public interface.
   static const OpenCheckpoint& of(const Reader& reader) { return *reader.checkpoint_; }

@@ -8,6 +8,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "folder/locate.h"
 #include "storage/files.h"
 #include "tensor/copy.h"
 
@@ -42,7 +43,11 @@ Reader Reader::open(std::string_view path, const ReadOptions& options) {
   std::string last_miss;
   for (int attempt = 1;; ++attempt) {
     try {
-      return OpenCheckpoint::open(storage, locate(*storage, path, warn_once), options);
+      Reader reader = OpenCheckpoint::open(storage, locate(*storage, path, warn_once), options);
+      for (const Problem& flaw : reader.checkpoint_->source().flaws()) {
+        warn(options.io, fmt::format("{}: {}; {}", flaw.file, flaw.description, flaw.next_step));
+      }
+      return reader;
     } catch (const NotFoundError& error) {
       if (attempt == kAttempts || std::exchange(last_miss, error.what()) == error.what()) {
         throw;

@@ -9,6 +9,9 @@
 #include "core/limits.h"
 #include "core/text.h"
 #include "engine/write/write_plan.h"
+#include "folder/commit.h"
+#include "formats/table.h"
+#include "group/group_writer.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -27,7 +30,7 @@ void check_write_options(const std::string& path, const WriteOptions& options) {
   if (options.shards != 0 && options.max_shard_bytes != 0) {
     throw InvalidArgumentError(fmt::format("{}: give the number of shards or their largest size, not both", path));
   }
-  if (options.group && options.format != Format::kV2) {
+  if (const FormatWriter& writer = writer_of(options.format); options.group && !writer.holds_objects) {
     throw InvalidArgumentError(
         fmt::format("{}: a group of processes can write only V2, not {}", path, format_name(options.format)));
   }
@@ -60,16 +63,10 @@ std::string write_alone(WritePlan plan) {
                    refuse_holes(plan.items);
                  }
                });
-  switch (plan.options.format) {
-    case Format::kV1:
-      return write_v1(std::move(plan));
-    case Format::kSafetensors:
-      return write_safetensors(std::move(plan));
-    case Format::kNpz:
-      return write_npz(std::move(plan));
-    default:
-      return write_bundle(std::move(plan));
-  }
+  const std::shared_ptr<Storage> storage = plan.storage;
+  const Format format = plan.options.format;
+  Commit commit(*storage, plan.path, format, plan.options.durable);
+  return writer_of(format).write(std::move(plan), commit);
 }
 
 }  // namespace

@@ -117,6 +117,18 @@ StateFile parse_state_file(std::string_view text) {
   return file;
 }
 
+bool resembles_state_file(std::string_view head) {
+  std::string text(head);
+  std::erase(text, '\0');
+  text.erase(0, text.find_first_not_of(" \t\r\n\xef\xbb\xbf\xfe\xff"));
+  // Damage to one half of the first field's name leaves the other.
+  const std::string_view first_half = kNewestField.substr(0, kNewestField.size() / 2);
+  const std::string_view second_half = kNewestField.substr(first_half.size());
+  const auto starts_a_line = [&](std::string_view field) { return text.find('\n' + std::string(field)) != text.npos; };
+  return kNewestField.starts_with(text) || text.starts_with(first_half) || text.starts_with(kPathsField) ||
+         text.find(second_half) == first_half.size() || starts_a_line(kNewestField) || starts_a_line(kPathsField);
+}
+
 std::string print_state_file(const train::CheckpointState& state) {
   const std::string fields = print_state_fields(state);
   return fmt::format("{}{}{}\n", fields, kChecksumPrefix, checksum_digits(fields));

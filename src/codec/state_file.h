@@ -28,6 +28,10 @@ struct StateFile {
 /// checkpoint is named.
 StateFile parse_state_file(std::string_view text);
 
+/// Whether a file that starts with `head` is a state file or may have been one, before it was cut, zeroed, damaged in a
+/// few places or saved in another encoding. Other programs keep other things under the same name.
+bool resembles_state_file(std::string_view head);
+
 /// TensorFlow's layout, and then the checksum as a comment.
 std::string print_state_file(const train::CheckpointState& state);
 

@@ -76,6 +76,14 @@ void shorten_to_successor(std::string& key) {
 
 }  // namespace
 
+char first_table_tag(std::string_view head) {
+  if (!head.starts_with(std::string_view("\0\0", 2))) {
+    return 0;
+  }
+  const auto* size_end = std::find_if(head.begin() + 2, head.end(), [](unsigned char c) { return c < 0x80; });
+  return head.end() - size_end >= 2 && *size_end != 0 ? size_end[1] : '\0';
+}
+
 bool ends_like_table(std::string_view tail) { return tail.ends_with(kTableMagic); }
 
 std::vector<TableBlock> read_table_index(std::uint64_t file_size, const RangeReader& read) {

@@ -32,6 +32,12 @@ struct TableBlock {
   BlockHandle handle;
 };
 
+/// The first byte of the value under the empty key with which a table begins, or 0 if `head` does not begin that way.
+/// It tells a V1 file, whose field 1 is a message, from a V2 index, whose field 1 is a number.
+char first_table_tag(std::string_view head);
+constexpr char kV1TableTag = '\x0a';
+constexpr char kV2IndexTag = '\x08';
+
 /// Whether a file that ends in `tail` has a table's magic number.
 bool ends_like_table(std::string_view tail);
 

@@ -21,8 +21,6 @@ namespace {
 thread_local bool inside_task = false;
 thread_local Progress* reporting_job = nullptr;
 
-constexpr std::chrono::milliseconds kReportInterval{50};
-
 }  // namespace
 
 int thread_count(int requested, int automatic) {

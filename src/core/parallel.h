@@ -13,6 +13,9 @@
 
 namespace tensorkeep {
 
+/// How often a long job or wait tells IoOptions::progress, which may cancel it.
+constexpr std::chrono::milliseconds kReportInterval{50};
+
 /// The number of threads that IoOptions::threads stands for. `automatic`, unless 0, replaces the processor count.
 int thread_count(int requested, int automatic = 0);
 

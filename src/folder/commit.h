@@ -1,73 +1,78 @@
 #pragma once
 
-#include <functional>
-#include <memory>
+#include <map>
+#include <mutex>
+#include <optional>
 #include <string>
-#include <vector>
 
-#include "folder/staged_shards.h"
-#include "tensorkeep/storage.h"
+#include "folder/obsolete_files.h"
+#include "folder/path_lock.h"
 
 namespace tensorkeep {
 
-/// The right to write or remove the checkpoint at one path, of any format, until this object is destroyed.
-class SaveClaim {
- public:
-  /// Makes the folder if need be, takes the lock, and removes the pending files that dead saves to `path` left.
-  /// Throws IoError if another save holds the lock.
-  SaveClaim(Storage& storage, const std::string& path, bool durable);
-
-  /// The paths in the folder that start with `path`, as they were once the lock was taken.
-  const std::vector<std::string>& neighbours() const { return neighbours_; }
-
-  /// For a save to the path: removes the marks of dead saves, which would lay claim to the new checkpoint.
-  void drop_dead_marks() const;
-
- private:
-  Storage& storage_;
-  std::string path_;
-  std::unique_ptr<StorageLock> lock_;
-  std::vector<std::string> neighbours_;
-};
-
-/// Whether `path` is a file that ends like a table, as V1 files and V2 indexes do.
-bool is_table_file(Storage& storage, const std::string& path);
-
-/// Replaces the V2 checkpoint at a prefix so that at every moment, power loss included, the old or the new one is
-/// whole.
+/// Replaces whatever checkpoint is at a path with one of any format, so that at every moment, a power loss included,
+/// the old or the new one is whole and is what the path loads.
 ///
-/// The new data goes to names that the live index does not use: they carry another shard count. Publishing the index is
-/// the commit. Where storage has links, the data then moves to its usual names behind a second index.
-/// Destroying this object before the commit removes the new data.
-class BundleCommit {
+/// 1. `begin` locks the path, lists the folder and sweeps away what dead saves left. It refuses if the new checkpoint
+///    would damage a file that is not the old one's, or be hidden by one.
+/// 2. The new files are written and synced under names that nothing uses: a single file under a pending name, and
+/// shards
+///    under their usual names or, if those are taken, those of a later generation.
+/// 3. `publish` renames the file or the index into place. That is the commit, unless the old checkpoint is of a form
+///    that answers to the path first; then the removal of that one's index or file is.
+/// 4. The old checkpoint goes, with its notes. Where storage has links, shards then move to their usual names behind a
+///    second index.
+///
+/// A crash leaves the lock's file, which tells the next save that the unused files are a dead save's. Destroying this
+/// object before step 3 removes the new files.
+class Commit : public Staging {
  public:
-  /// Claims the prefix and clears what dead saves left of it.
-  BundleCommit(Storage& storage, std::string prefix, int shards, bool durable);
-  BundleCommit(const BundleCommit&) = delete;
-  BundleCommit& operator=(const BundleCommit&) = delete;
+  Commit(Storage& storage, const std::string& path, Format format, bool durable);
+  ~Commit() override;
+  Commit(const Commit&) = delete;
+  Commit& operator=(const Commit&) = delete;
 
-  /// The shard count in the names of the new data files.
-  int staged_count() const { return staged_count_; }
+  void begin(int shards) override;
+  std::unique_ptr<WritableFile> create(int shard, std::uint64_t size) override;
+  /// An error after the commit says that the new checkpoint is in place.
+  std::string publish(const IndexEncoder& encode_index) override;
 
-  /// Where to write a shard. It must be closed, and synced if the save is durable, before `commit`.
-  std::string staged_path(int shard) const;
-
-  /// Publishes `encode_index(count)`, which is the index with that shard count in its header, and removes what is left
-  /// of the old checkpoint. An error after the commit says that the new checkpoint is in place.
-  void commit(const std::function<std::string(int count)>& encode_index);
+  /// For those who put a shard in place by other means than `create`.
+  int generation() const { return generation_; }
+  std::string shard_path(int shard) const { return file_path(shard, generation_); }
 
  private:
+  std::string file_path(int shard, int generation) const;
+  std::string index() const { return shards_ == 0 ? "" : index_path_of(driver_, path_); }
+  void refuse_misleading_name() const;
+  void refuse_conflicts(const Inventory& inventory) const;
+  void choose_generation(const Inventory& inventory);
+  std::string old_file(bool is_index) const;
+  void inherit_permissions(const std::string& from, const std::string& to) const;
+  void publish_index(const std::string& bytes, const std::string& like);
   void remove_old_checkpoint();
+  void move_to_usual_names(const IndexEncoder& encode_index);
+  void sync() const;
 
   Storage& storage_;
-  std::string prefix_;
-  int shards_;
+  const FormatDriver& driver_;
+  /// As the caller spelled it, and as listings do.
+  std::string given_path_;
+  std::string path_;
   bool durable_;
-  SaveClaim claim_;
-  std::vector<std::string> old_data_;
-  int staged_count_;
-  /// Last, so that it cleans up while the claim is still held.
-  std::unique_ptr<StagedShards> staged_;
+  int shards_ = 0;
+  int generation_ = 0;
+  std::optional<PathLock> lock_;
+  PathSurvey old_;
+  /// Whether there may be new files that nothing refers to.
+  bool is_staging_ = false;
+  std::mutex mutex_;
+  /// By shard, the names under which `create` made files.
+  std::map<int, std::string> created_;
 };
+
+/// Makes `folder` if need be, locks `path` in it and lists it. With `durable`, the folder then survives a power loss.
+std::pair<PathLock, Inventory> enter_folder(Storage& storage, const std::string& path, PathLock::Wait wait,
+                                            const std::function<Inventory()>& list, bool durable);
 
 }  // namespace tensorkeep

@@ -7,8 +7,7 @@
 #include "core/text.h"
 #include "engine/read/file_signatures.h"
 #include "folder/inventory.h"
-#include "formats/file_names.h"
-#include "formats/safetensors/safetensors_names.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
@@ -18,18 +17,6 @@ namespace {
 
 /// An error message is not worth opening every file of a large folder for.
 constexpr std::size_t kMostSurveyed = 200;
-
-/// Those of `paths` that are worth a look for a message: all that are named like checkpoints, and some others.
-std::vector<std::string> worth_surveying(std::vector<std::string> paths) {
-  std::size_t others = 0;
-  std::erase_if(paths, [&](const std::string& path) {
-    const bool is_named_like_one = path.ends_with(kIndexSuffix) || path.ends_with(kSafetensorsExtension) ||
-                                   is_safetensors_index_path(path) || parse_data_path(path) ||
-                                   parse_v1_shard_path(path);
-    return !is_named_like_one && ++others > kMostSurveyed;
-  });
-  return paths;
-}
 
 /// The result of `survey`, or "" where storage refuses: the error being explained matters more than the explanation.
 template <typename Survey>
@@ -41,10 +28,10 @@ std::string if_surveyable(const Survey& survey) {
   }
 }
 
-std::string describe_orphans(std::span<const std::string> paths) {
-  for (const std::string& path : paths) {
-    if (const std::optional<ShardName> data = parse_data_path(path)) {
-      return explain_missing_index(data->prefix);
+std::string describe_orphans(const PathFiles& at) {
+  for (const FolderFile& file : at.files) {
+    if (file.role == FileRole::kShard && file.driver->recognises == nullptr && !at.has(FileRole::kIndex)) {
+      return explain_missing_index(file);
     }
   }
   return "";
@@ -53,16 +40,20 @@ std::string describe_orphans(std::span<const std::string> paths) {
 std::string describe_subfolders(Storage& storage, std::span<const std::string> paths) {
   std::vector<std::string> promising;
   for (const std::string& path : paths) {
-    if (is_folder(storage, path) &&
-        (is_file(storage, join_path(path, "saved_model.pb")) ||
-         !checkpoints_among(storage, worth_surveying(paths_in_folder(storage, path))).empty())) {
+    if (is_folder(storage, path) && (is_file(storage, join_path(path, "saved_model.pb")) ||
+                                     !Inventory(storage, path).checkpoints(kMostSurveyed).empty())) {
       promising.push_back(path);
     }
   }
+  std::ranges::sort(promising, comes_before);
   return promising.empty() ? "" : "there are checkpoints further down, in:" + candidate_lines(promising);
 }
 
 std::string describe_other_files(Storage& storage, std::span<const std::string> paths) {
+  const auto is_cut_short = [](const FileHead& file) {
+    const FormatDriver* driver = recognise(file);
+    return driver != nullptr && driver->is_cut_short != nullptr && driver->is_cut_short(file);
+  };
   std::vector<std::string> lines;
   for (const std::string& path : paths) {
     const std::optional<FileStatus> status = storage.status(path);
@@ -73,31 +64,44 @@ std::string describe_other_files(Storage& storage, std::span<const std::string> 
       lines.push_back(fmt::format("{}: {}", path, diagnosis));
     } else if (path.ends_with(".meta")) {
       lines.push_back(path + ": it is a graph with no values; get the .index and .data files of the same name");
-    } else if (sniff_file(storage, path) == FileContents::kV1Table) {
-      lines.push_back(path + ": it is a V1 checkpoint that was cut short; copy it again");
+    } else if (test_file(storage, path, is_cut_short)) {
+      lines.push_back(path + ": it is a checkpoint that was cut short; copy it again");
     }
   }
   return lines.empty() ? "" : "it holds:" + candidate_lines(lines);
 }
 
+std::string describe_folder(const Inventory& inventory) {
+  std::vector<std::string> paths;
+  for (const auto& [save_path, at] : inventory.paths()) {
+    if (std::string orphans = describe_orphans(at); !orphans.empty()) {
+      return orphans;
+    }
+    for (const FolderFile& file : paths.size() < kMostSurveyed ? at.files : std::vector<FolderFile>()) {
+      paths.push_back(file.path);
+    }
+  }
+  const std::string subfolders = describe_subfolders(inventory.storage(), paths);
+  return subfolders.empty() ? describe_other_files(inventory.storage(), paths) : subfolders;
+}
+
 /// What lies beside the missing `path`.
-std::string describe_neighbours(Storage& storage, const std::string& path) {
+std::string describe_siblings(Storage& storage, const std::string& path) {
   const std::string folder = folder_of(path);
   if (storage.traits().is_file_system && !is_folder(storage, folder)) {
     return fmt::format("there is no folder {}", folder);
   }
-  const std::vector<std::string> paths = paths_in_folder(storage, folder);
-  for (const std::string& link : {path, index_path(path)}) {
-    if (storage.traits().is_file_system && std::ranges::binary_search(paths, link) && !storage.status(link)) {
-      return fmt::format("{} is a link to a file that is gone", link);
+  const Inventory inventory(storage, folder);
+  const PathFiles at = inventory.at(path);
+  for (const FolderFile& file : storage.traits().is_file_system ? at.files : std::vector<FolderFile>()) {
+    if ((file.role == FileRole::kPlain || file.role == FileRole::kIndex) && !storage.status(file.path)) {
+      return fmt::format("{} is a link to a file that is gone", file.path);
     }
   }
-  for (const std::string& neighbour : paths) {
-    if (const std::optional<ShardName> data = parse_data_path(neighbour); data && data->prefix == path) {
-      return explain_missing_index(path);
-    }
+  if (std::string orphans = describe_orphans(at); !orphans.empty()) {
+    return orphans;
   }
-  const std::vector<std::string> all = checkpoints_among(storage, worth_surveying(paths));
+  const std::vector<std::string> all = paths_of(inventory.checkpoints(kMostSurveyed));
   const std::string stem = path.substr(0, path.find_last_not_of("*.") + 1);
   std::vector<std::string> longer;
   std::ranges::copy_if(all, std::back_inserter(longer), [&](const std::string& one) { return one.starts_with(stem); });
@@ -119,28 +123,22 @@ std::string candidate_lines(std::span<const std::string> paths) {
 }
 
 std::string explain_empty_folder(Storage& storage, const std::string& folder) {
-  const std::string finding = if_surveyable([&] {
-    const std::vector<std::string> paths = worth_surveying(paths_in_folder(storage, folder));
-    std::string text = describe_orphans(paths);
-    text = text.empty() ? describe_subfolders(storage, paths) : text;
-    return text.empty() ? describe_other_files(storage, paths) : text;
-  });
+  const std::string finding = if_surveyable([&] { return describe_folder(Inventory(storage, folder)); });
   return fmt::format("{}: there is no checkpoint in this folder{}{}", folder.empty() ? "." : folder,
                      finding.empty() ? "" : "; ", finding);
 }
 
 std::string explain_missing_checkpoint(Storage& storage, const std::string& path) {
-  const std::string finding = path.starts_with("~/")
-                                  ? "only a shell expands '~', so spell the folder out"
-                                  : if_surveyable([&] { return describe_neighbours(storage, path); });
+  const std::string finding = path.starts_with("~/") ? "only a shell expands '~', so spell the folder out"
+                                                     : if_surveyable([&] { return describe_siblings(storage, path); });
   return fmt::format("{}: there is no checkpoint at this path{}{}", path, finding.empty() ? "" : "; ", finding);
 }
 
-std::string explain_missing_index(const std::string& prefix) {
+std::string explain_missing_index(const FolderFile& shard) {
   return fmt::format(
       "{} is missing, and its data cannot be read without it: only the index has the names and shapes. "
       "Copy it too; if there never was one, the save did not finish",
-      index_path(prefix));
+      index_path_of(*shard.driver, shard.save_path));
 }
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "folder/file_roles.h"
 #include "tensorkeep/storage.h"
 
 /// Messages that say what is there instead of a checkpoint.
@@ -17,7 +18,7 @@ std::string explain_empty_folder(Storage& storage, const std::string& folder);
 /// A message for a `path` at which there is no checkpoint.
 std::string explain_missing_checkpoint(Storage& storage, const std::string& path);
 
-/// A message for data files that lack their index.
-std::string explain_missing_index(const std::string& prefix);
+/// A message for a shard of bare data that lacks its index.
+std::string explain_missing_index(const FolderFile& shard);
 
 }  // namespace tensorkeep

@@ -3,197 +3,97 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <chrono>
-#include <thread>
 
-#include "folder/checkpoint_files.h"
-#include "folder/commit.h"
-#include "formats/file_names.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "storage/pending_file.h"
+#include "tensorkeep/error.h"
 #include "tensorkeep/state_file.h"
 
 namespace tensorkeep {
-namespace {
 
-constexpr std::string_view kPartName = "part";
-
-void remove_each_file(Storage& storage, std::span<const std::string> paths) {
-  for (const std::string& path : paths) {
-    storage.remove(path);
-  }
-}
-
-void clear_dead_save(Storage& storage, const std::string& prefix, bool durable) {
-  {
-    const SaveClaim claim(storage, prefix, durable);
-    for (const CheckpointFiles& set : v1_shard_sets(storage, prefix, claim.neighbours())) {
-      if (!has_every_v1_shard(set)) {
-        remove_each_file(storage, set.data);
-      }
+void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey& survey,
+                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, std::string_view meta_suffix,
+                        bool voids_markers, bool durable) {
+  Evidence evidence{
+      .holds_lock = true, .dead_holder = lock.dead_holder(), .is_superseded = true, .voids_markers = voids_markers};
+  for (const StoredCheckpoint& checkpoint : survey.checkpoints) {
+    if (is_unwanted(checkpoint)) {
+      evidence.unwanted.insert(checkpoint.commit_point);
+    } else if (!checkpoint.is_foreign) {
+      evidence.is_superseded = evidence.voids_markers = false;
     }
   }
-  // Beginning a V2 save clears the data that no index refers to.
-  const BundleCommit abandoned(storage, prefix, 1, durable);
-}
-
-/// Saves of different checkpoints share one state file and hold it only briefly, so they wait for each other.
-std::unique_ptr<StorageLock> wait_for_side_file(Storage& storage, const std::string& path) {
-  constexpr auto kPatience = std::chrono::seconds(30);
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  do {
-    if (std::unique_ptr<StorageLock> lock = storage.try_lock(lock_path(path))) {
-      return lock;
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  } while (std::chrono::steady_clock::now() < deadline);
-  throw IoError(fmt::format("{}: another process has been updating it for {} seconds", path, kPatience.count()), EBUSY);
-}
-
-}  // namespace
-
-void remove_bundle_files(Storage& storage, const std::string& prefix, std::span<const std::string> neighbours,
-                         bool durable) {
-  if (std::ranges::find(neighbours, index_path(prefix)) != neighbours.end()) {
-    storage.remove(index_path(prefix));
-    if (durable) {
-      storage.sync_folder(folder_of(prefix));
-    }
+  // Other programs have files of that ending too, so it goes only with files of a checkpoint.
+  const auto is_ours = [](const StoredCheckpoint& one) { return !one.is_foreign; };
+  const auto is_data = [](const LooseFile& file) {
+    return file.name.role == FileRole::kShard && file.origin != ShardOrigin::kForeign;
+  };
+  if (const std::string meta = fmt::format("{}.{}", survey.path, meta_suffix);
+      !meta_suffix.empty() &&
+      (std::ranges::any_of(survey.checkpoints, is_ours) || std::ranges::any_of(survey.loose, is_data)) &&
+      is_file(storage, meta)) {
+    evidence.meta = meta;
   }
-  for (const std::string& path : neighbours) {
-    if (const std::optional<ShardName> data = parse_data_path(path); data && data->prefix == prefix) {
-      storage.remove(path);
-    }
+  remove_obsolete(storage, judge_files(survey, evidence), durable);
+}
+
+void clear_dead_save(const Inventory& inventory, const std::string& save_path, bool durable) {
+  Storage& storage = inventory.storage();
+  if (const std::optional<PathLock> lock = PathLock::try_take(storage, save_path)) {
+    PathSurvey survey = survey_path(inventory, save_path, true);
+    sweep(storage, survey, {.holds_lock = true, .dead_holder = lock->dead_holder()}, durable);
   }
 }
 
-void remove_meta_graph(Storage& storage, const std::string& prefix, std::string_view suffix) {
-  if (const std::string meta = fmt::format("{}.{}", prefix, suffix); !suffix.empty() && is_file(storage, meta)) {
-    storage.remove(meta);
+PartsFolder::PartsFolder(Storage& storage, const std::string& save_path, bool durable)
+    : storage_(storage), path_(parts_folder_path(save_path)) {
+  make_folders(storage, folder_of(path_), durable);
+  lock_.emplace(storage, path_);
+  clear(lock_->dead_holder());
+  if (storage.status(path_)) {
+    path_ = parts_folder_path(save_path, true);
+    lock_.emplace(storage, path_);
   }
-}
-
-void unless_busy(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const IoError& error) {
-    if (error.error_number() != EBUSY) {
-      throw;
-    }
-  }
-}
-
-PartsFolder::PartsFolder(Storage& storage, const std::string& prefix)
-    : storage_(storage), path_(path_for(prefix)), lock_(storage.try_lock(lock_path(path_))) {
-  if (!lock_) {
-    throw IoError(fmt::format("{}: another save to this path is running", prefix), EBUSY);
-  }
-  clear();
+  make_folders(storage, path_, durable);
 }
 
 PartsFolder::~PartsFolder() {
   try {
-    clear();
+    clear(0);
   } catch (const std::exception&) {
-    // The next save to this prefix clears what stays.
+    // `tidy` clears what stays.
   }
 }
 
 std::string PartsFolder::part(int shard, int count) const {
-  return v1_shard_path(join_path(path_, kPartName), shard, count);
+  return driver_of(Format::kV1).shards->shard_path(join_path(path_, "part"), shard, count, 0);
 }
 
-void PartsFolder::clear() {
-  if (!is_folder(storage_, path_)) {
-    return;
+void PartsFolder::clear(std::optional<double> dead_holder) {
+  if (dead_holder) {
+    PathSurvey survey = survey_path(Inventory::around(storage_, path_), path_);
+    std::erase_if(survey.loose, [](const LooseFile& file) { return file.name.role < FileRole::kPart; });
+    sweep(storage_, survey, {.dead_holder = dead_holder}, false);
   }
-  bool emptied = true;
-  for (const std::string& name : storage_.list(path_)) {
-    if (name.starts_with(std::string(kPartName) + '-')) {
-      storage_.remove(join_path(path_, name));
-    } else {
-      emptied = false;
-    }
-  }
-  if (emptied) {
-    storage_.remove(path_);
-  }
-}
-
-void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
-                      const std::function<bool(const std::string& prefix)>& wanted) {
-  for (const std::string& name : storage.list(folder)) {
-    if (!name.ends_with(kLockSuffix)) {
-      continue;
-    }
-    const std::string locked = join_path(folder, name.substr(0, name.size() - kLockSuffix.size()));
-    const bool is_parts = locked.ends_with(PartsFolder::kSuffix) && !wanted(locked);
-    const std::string prefix = locked.substr(0, locked.size() - (is_parts ? PartsFolder::kSuffix.size() : 0));
-    // A builder's own `save_op` writes, and locks, each V1 shard as a file by itself.
-    const std::optional<ShardName> shard = parse_v1_shard_path(prefix);
-    if (!wanted(prefix) && !(shard && wanted(shard->prefix))) {
-      continue;
-    }
-    unless_busy([&] {
-      if (is_parts) {
-        const PartsFolder cleared(storage, prefix);
-      } else {
-        clear_dead_save(storage, prefix, durable);
-      }
-    });
-  }
-}
-
-void publish_side_file(Storage& storage, const std::string& path, const std::function<std::string()>& contents,
-                       bool durable) {
-  const std::string folder = folder_of(path);
-  make_folders(storage, folder, durable);
-  // On an object store a write is one step and leaves nothing, so there is nothing to clear and no need for a lock.
-  std::unique_ptr<StorageLock> lock;
-  if (storage.traits().is_file_system) {
-    lock = wait_for_side_file(storage, path);
-    const std::string own_name = base_name(path);
-    for (const std::string& name : storage.list(folder)) {
-      if (pending_target(name) == own_name) {
-        storage.remove(join_path(folder, name));
-      }
-    }
-  }
-  publish_file(storage, path, contents(), durable);
 }
 
 void train::remove_checkpoint(std::string_view path, const RemoveOptions& options) {
-  const std::shared_ptr<Storage> held = storage_for(path, options.io);
-  Storage& storage = *held;
-  const std::string own(path);
-  const std::string prefix = prefix_of(own);
-  if (base_name(prefix).empty()) {
+  const std::shared_ptr<Storage> storage = storage_for(path, options.io);
+  const std::string save_path = save_path_of(path);
+  if (base_name(save_path).empty()) {
     throw InvalidArgumentError(fmt::format("'{}' names a folder, not a checkpoint in it", path));
   }
-  if (storage.traits().is_file_system && !is_folder(storage, folder_of(own))) {
+  if (storage->traits().is_file_system && !is_folder(*storage, folder_of(path))) {
     return;
   }
-  const SaveClaim claim(storage, prefix, options.durable);
-  // An index hides a V1 file of the same prefix, which must not come to light half-way through.
-  if (is_v1_file(storage, own)) {
-    storage.remove(own);
-  }
-  remove_bundle_files(storage, own, claim.neighbours(), options.durable);
-
-  // A V1 pattern shares its `.meta` with whatever else was saved under the same prefix.
-  bool meta_is_shared = own != prefix && examine_checkpoint(storage, prefix);
-  for (const CheckpointFiles& set : v1_shard_sets(storage, prefix, claim.neighbours())) {
-    if (set.path == own) {
-      remove_each_file(storage, set.data);
-    } else {
-      meta_is_shared = true;
-    }
-  }
-  if (!meta_is_shared) {
-    remove_meta_graph(storage, prefix, options.meta_graph_suffix);
-  }
+  const PathLock lock(*storage, save_path);
+  const Inventory inventory = Inventory::around(*storage, save_path);
+  const auto is_meant = [&](const StoredCheckpoint& one) {
+    return path == save_path || base_name(one.location.path) == base_name(path);
+  };
+  remove_checkpoints(*storage, lock, survey_path(inventory, save_path), is_meant, options.meta_graph_suffix, true,
+                     options.durable);
 }
 
 }  // namespace tensorkeep

@@ -1,36 +1,30 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <span>
 #include <string>
-#include <string_view>
 
-#include "tensorkeep/storage.h"
+#include "folder/obsolete_files.h"
+#include "folder/path_lock.h"
 
-/// Deleting checkpoints, and what interrupted saves leave behind.
+/// Deleting a checkpoint, and what sharded saves gather on the way to one.
 namespace tensorkeep {
 
-/// Removes the V2 checkpoint at a claimed prefix, given the claim's neighbours. The index goes first.
-void remove_bundle_files(Storage& storage, const std::string& prefix, std::span<const std::string> neighbours,
-                         bool durable);
+/// Removes the checkpoints of `survey` that pass `is_unwanted`, with what dead saves left there. Their notes, and the
+/// file `P.<meta_suffix>` unless that suffix is empty, go with the last of them. `lock` is the path's.
+void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey& survey,
+                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, std::string_view meta_suffix,
+                        bool voids_markers, bool durable);
 
-/// Removes the file `P.<suffix>` of a claimed prefix, if there is one. An empty suffix names none.
-void remove_meta_graph(Storage& storage, const std::string& prefix, std::string_view suffix);
+/// If the lock of the save path is a dead holder's, takes it and sweeps the path.
+void clear_dead_save(const Inventory& inventory, const std::string& save_path, bool durable);
 
-/// Runs `action`, which clears up after a dead save, and gives up quietly if it turns out that the save is running.
-void unless_busy(const std::function<void()>& action);
-
-/// The folder `P_temp`, in which TensorFlow, and a builder with a `save_op` of its own, gather the parts of a sharded
-/// V2 save. Its files called `part-…` are removed when it is claimed and again on release, and so is the emptied
-/// folder.
+/// A folder in which a builder with a `save_op` of its own writes the parts of a sharded V2 save. It is `P_temp`,
+/// unless the parts of another program are there. The parts and the emptied folder are removed when this object is
+/// destroyed.
 class PartsFolder {
  public:
-  static std::string path_for(const std::string& prefix) { return prefix + std::string(kSuffix); }
-  static constexpr std::string_view kSuffix = "_temp";
-
-  /// Throws IoError if another save holds the folder. The prefix's own folder must exist.
-  PartsFolder(Storage& storage, const std::string& prefix);
+  /// Throws IoError if another save holds the folder.
+  PartsFolder(Storage& storage, const std::string& save_path, bool durable);
   ~PartsFolder();
   PartsFolder(const PartsFolder&) = delete;
   PartsFolder& operator=(const PartsFolder&) = delete;
@@ -39,22 +33,11 @@ class PartsFolder {
   std::string part(int shard, int count) const;
 
  private:
-  void clear();
+  void clear(std::optional<double> dead_holder);
 
   Storage& storage_;
   std::string path_;
-  std::unique_ptr<StorageLock> lock_;
+  std::optional<PathLock> lock_;
 };
-
-/// Finds the saves and removals in `folder` that died, by the lock files that they left, and for each prefix that
-/// passes `wanted` removes the files that belong to no whole checkpoint. Running saves are left alone.
-void clear_dead_saves(Storage& storage, const std::string& folder, bool durable,
-                      const std::function<bool(const std::string& prefix)>& wanted);
-
-/// publish_file for a file beside checkpoints, such as the state file: it makes the folder, waits for other writers of
-/// that file, and clears what dead ones left.
-/// On a file system, nobody else replaces the file from the call of `contents` on.
-void publish_side_file(Storage& storage, const std::string& path, const std::function<std::string()>& contents,
-                       bool durable);
 
 }  // namespace tensorkeep

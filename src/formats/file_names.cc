@@ -37,8 +37,6 @@ std::optional<ShardName> parse_shard_tail(std::string_view path, bool is_pattern
 
 std::string index_path(std::string_view prefix) { return std::string(prefix).append(kIndexSuffix); }
 
-std::string lock_path(std::string_view prefix) { return std::string(prefix).append(kLockSuffix); }
-
 std::string data_path(std::string_view prefix, int shard, int count) {
   return v1_shard_path(std::string(prefix).append(kDataInfix), shard, count);
 }

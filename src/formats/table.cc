@@ -1,19 +1,87 @@
-#include "tensorkeep/options.h"
+#include "formats/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.h"
+#include "storage/files.h"
+#include "tensorkeep/error.h"
 
 namespace tensorkeep {
 
-std::string_view format_name(Format format) {
-  switch (format) {
-    case Format::kV1:
-      return "v1";
-    case Format::kV2:
-      return "v2";
-    case Format::kSafetensors:
-      return "safetensors";
-    case Format::kNpz:
-      return "npz";
+extern const FormatDriver kV2Driver;
+extern const FormatDriver kSafetensorsDriver;
+extern const FormatDriver kV1Driver;
+extern const FormatDriver kNpzDriver;
+
+namespace {
+
+constexpr std::array kDrivers = {&kV2Driver, &kSafetensorsDriver, &kV1Driver, &kNpzDriver};
+
+template <typename Predicate>
+const FormatDriver* first_driver(const Predicate& fits) {
+  const auto* found = std::ranges::find_if(kDrivers, [&](const FormatDriver* driver) { return fits(*driver); });
+  return found == kDrivers.end() ? nullptr : *found;
+}
+
+}  // namespace
+
+std::span<const FormatDriver* const> all_drivers() { return kDrivers; }
+
+const FormatDriver& driver_of(Format format) {
+  if (const FormatDriver* found = first_driver([&](const FormatDriver& driver) { return driver.format == format; })) {
+    return *found;
   }
-  return "unknown";
+  throw InvalidArgumentError(fmt::format("there is no format with the number {}", static_cast<int>(format)));
+}
+
+std::string_view format_name(Format format) {
+  const FormatDriver* found = first_driver([&](const FormatDriver& driver) { return driver.format == format; });
+  return found == nullptr ? "unknown" : found->name;
+}
+
+Format parse_format(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const FormatDriver* driver : kDrivers) {
+    if (driver->writer != nullptr) {
+      if (driver->name == name) {
+        return driver->format;
+      }
+      names.push_back(driver->name);
+    }
+  }
+  throw InvalidArgumentError(
+      fmt::format("{} is not a format that can be written; use one of {}", quote(name), fmt::join(names, ", ")));
+}
+
+const FormatWriter& writer_of(Format format) {
+  const FormatDriver& driver = driver_of(format);
+  if (driver.writer == nullptr) {
+    throw UnsupportedError(fmt::format("{} can be read but not written", driver.name));
+  }
+  return *driver.writer;
+}
+
+bool test_file(Storage& storage, const std::string& path, const std::function<bool(const FileHead&)>& question) {
+  const std::unique_ptr<ReadableFile> file = storage.open(path);
+  std::string head(std::min(file->status().size, FileHead::kBytes), '\0');
+  head.resize(head.empty() ? 0 : file->read(0, head));
+  return question({path, *file, head});
+}
+
+const FormatDriver* recognise(const FileHead& file) {
+  return first_driver(
+      [&](const FormatDriver& driver) { return driver.recognises != nullptr && driver.recognises(file); });
+}
+
+const FormatDriver* driver_by_extension(std::string_view path) {
+  return first_driver([&](const FormatDriver& driver) {
+    const std::string_view index = driver.shards != nullptr ? driver.shards->index_suffix : "";
+    return !driver.extension.empty() &&
+           (path.ends_with(driver.extension) || path.ends_with(std::string(driver.extension).append(index)));
+  });
 }
 
 }  // namespace tensorkeep

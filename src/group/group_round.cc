@@ -4,8 +4,8 @@
 
 #include <exception>
 
-#include "codec/wire.h"
 #include "core/text.h"
+#include "group/messages.h"
 
 namespace tensorkeep {
 namespace {
@@ -20,9 +20,7 @@ std::string with_outcome(std::string payload, RoundOutcome outcome) {
 
 std::string encode_round_failure(const std::exception_ptr& failure) {
   const auto encode = [](RoundOutcome outcome, const char* text, int error_number = 0) {
-    std::string payload;
-    format::append_varint(payload, error_number);
-    return with_outcome(payload + text, outcome);
+    return with_outcome(encode_texts({text, std::to_string(error_number)}), outcome);
   };
   try {
     std::rethrow_exception(failure);
@@ -55,9 +53,9 @@ void unwrap_round_message(std::string& message, int sender) {
   if (outcome == RoundOutcome::kFine) {
     return;
   }
-  std::string_view cause = message;
-  const auto error_number = static_cast<int>(format::take_varint(cause));
-  const std::string text = sender < 0 ? std::string(cause) : fmt::format("rank {} failed: {}", sender, cause);
+  const std::vector<std::string> failure = decode_texts(message, 2);
+  const int error_number = std::stoi(failure[1]);
+  const std::string text = sender < 0 ? failure[0] : fmt::format("rank {} failed: {}", sender, failure[0]);
   switch (outcome) {
     case RoundOutcome::kNotFound:
       throw NotFoundError(text);
@@ -74,15 +72,15 @@ void unwrap_round_message(std::string& message, int sender) {
   }
 }
 
-void unwrap_reports(std::vector<std::string>& reports, const std::string& step_mark, std::string_view step) {
+void unwrap_reports(std::vector<std::string>& reports, const std::string& step_suffix, std::string_view step) {
   for (int rank = 0; std::string & report : reports) {
     unwrap_round_message(report, rank);
-    if (!report.ends_with(step_mark)) {
+    if (!report.ends_with(step_suffix)) {
       throw InvalidArgumentError(fmt::format(
           "rank {} is out of step with rank 0, which is at {}; all ranks must make the same calls in the same order",
           rank, quote(step)));
     }
-    report.resize(report.size() - step_mark.size());
+    report.resize(report.size() - step_suffix.size());
     ++rank;
   }
 }
@@ -111,9 +109,9 @@ std::string message_from(const Action& action, std::exception_ptr& failure) {
 
 std::string run_round(Collective& group, std::string_view step, const std::function<std::string()>& report,
                       const std::function<std::string(std::vector<std::string> reports)>& decide) {
-  const std::string step_mark = '\0' + std::string(step);
+  const std::string step_suffix = '\0' + std::string(step);
   std::exception_ptr failure;
-  std::string own = message_from([&] { return report() + step_mark; }, failure);
+  std::string own = message_from([&] { return report() + step_suffix; }, failure);
   const auto gather = [&] { return through_group([&] { return group.gather(std::move(own)); }); };
 
   std::string decision;
@@ -121,7 +119,7 @@ std::string run_round(Collective& group, std::string_view step, const std::funct
     // A failed gather is broadcast too, so that the ranks that are left need not wait for their timeout.
     const auto gather_and_decide = [&] {
       std::vector<std::string> reports = gather();
-      unwrap_reports(reports, step_mark, step);
+      unwrap_reports(reports, step_suffix, step);
       return decide(std::move(reports));
     };
     decision = message_from(gather_and_decide, failure);

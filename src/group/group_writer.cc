@@ -1,18 +1,19 @@
+#include "group/group_writer.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 
-#include "codec/wire.h"
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "engine/write/write_plan.h"
 #include "folder/commit.h"
 #include "formats/file_names.h"
 #include "formats/v2/bundle_writer.h"
 #include "group/group_plan.h"
 #include "group/group_round.h"
+#include "group/messages.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -20,21 +21,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::string_view kMustShareFolder = "all ranks must save to one folder that they share";
-
-/// Puts `note` after `message`, where take_note finds it without moving the rest.
-std::string with_note(std::string message, std::string_view note) {
-  format::append_fixed<std::uint64_t>(message.append(note), note.size());
-  return message;
-}
-
-std::string take_note(std::string& message) {
-  std::string_view size_bytes = message;
-  size_bytes.remove_prefix(message.size() - std::min(message.size(), sizeof(std::uint64_t)));
-  const auto size = format::load_fixed<std::uint64_t>(format::take_bytes(size_bytes, sizeof(std::uint64_t)).data());
-  std::string note = message.substr(message.size() - sizeof size - size, size);
-  message.resize(message.size() - sizeof size - size);
-  return note;
-}
 
 /// Tells a file from others of its name, and is the same on every machine that sees it. An inode's number is not, so on
 /// a file system it rests on samples of the contents.
@@ -119,26 +105,29 @@ class GroupSave {
     }
     offer_empty_tensors_whole(plan_.items);
     with_context([&] { return plan_.path; }, [&] { check_own_pieces(plan_.items); });
-    return with_note(encode_offer(plan_.items), base_name(plan_.path));
+    return encode_texts({base_name(plan_.path), encode_offer(plan_.items)});
   }
 
   std::string make_plan(std::vector<std::string> offers) {
     for (int rank = 0; rank < std::ssize(offers); ++rank) {
       // The folder may be mounted elsewhere on each machine, so only the names are compared.
-      if (const std::string name = take_note(offers[rank]); name != base_name(plan_.path)) {
+      std::vector<std::string> offer = decode_texts(offers[rank], 2);
+      offers[rank] = std::move(offer[1]);
+      if (const std::string& name = offer[0]; name != base_name(plan_.path)) {
         throw InvalidArgumentError(fmt::format("{}: rank {} is saving to {} instead", plan_.path, rank, quote(name)));
       }
     }
     with_context([&] { return plan_.path; }, [&] { group_plan_ = std::make_unique<GroupPlan>(std::move(offers)); });
-    commit_ = std::make_unique<BundleCommit>(storage(), plan_.path, group_plan_->shards(), plan_.options.durable);
-    std::string orders;
-    format::append_varint(orders, commit_->staged_count());
-    return orders + group_plan_->encode_rank_shares();
+    commit_ = std::make_unique<Commit>(storage(), plan_.path, Format::kV2, plan_.options.durable);
+    commit_->begin(group_plan_->shards());
+    return encode_texts(
+        {std::to_string(group_plan_->shards() + commit_->generation()), group_plan_->encode_rank_shares()});
   }
 
-  std::string write_shard(std::string_view orders) {
-    const auto staged_count = static_cast<int>(format::take_varint(orders));
-    const RankShare share = decode_rank_share(orders, group_.rank(), plan_.items.size());
+  std::string write_shard(std::string_view message) {
+    const std::vector<std::string> orders = decode_texts(message, 2);
+    const int staged_count = std::stoi(orders[0]);
+    const RankShare share = decode_rank_share(orders[1], group_.rank(), plan_.items.size());
     if (!share.shard) {
       return {};
     }
@@ -154,10 +143,11 @@ class GroupSave {
     }
     try {
       Progress progress(plan_.options.io, bytes);
-      const std::string receipt = encode_receipt(write_data_file(plan_, path, items, progress));
+      const auto create = [&](std::uint64_t size) { return storage().create(path, size, plan_.options.durable); };
+      const std::string receipt = encode_receipt(write_data_file(plan_, create, items, progress));
       own_fingerprint_ = shard_fingerprint(storage(), path);
       own_path_ = path;
-      return with_note(receipt, own_fingerprint_);
+      return encode_texts({own_fingerprint_, receipt});
     } catch (...) {
       remove_quietly(storage(), path);
       throw;
@@ -168,31 +158,32 @@ class GroupSave {
   void prepare_unused_name(const std::string& path) const {
     const std::string folder = folder_of(path);
     make_folders(storage(), folder, false);
-    if (storage().status(path) && std::ranges::count(storage().list(folder), base_name(path)) != 0) {
+    if (storage().status(path) &&
+        std::ranges::binary_search(paths_in_folder(storage(), folder), join_path(folder, base_name(path)))) {
       throw IoError(fmt::format("{}: this file exists here but not for rank 0; {}", path, kMustShareFolder));
     }
   }
 
   std::string check_shards(std::vector<std::string> receipts) {
     // Besides answering for all shards at once, a listing makes a network file system forget that they were missing.
-    std::vector<std::string> names = storage().list(folder_of(plan_.path));
-    std::ranges::sort(names);
+    const std::vector<std::string> present = paths_in_folder(storage(), folder_of(plan_.path));
     const int threads = thread_count(plan_.options.io.threads, storage().traits().concurrency);
     parallel_for(receipts.size(), threads, [&](std::size_t rank, Scratch&) {
       const std::optional<int> shard = group_plan_->shard_of(static_cast<int>(rank));
       if (!shard) {
         return;
       }
-      const std::string path = commit_->staged_path(*shard);
-      if (!std::ranges::binary_search(names, base_name(path))) {
+      const std::string path = commit_->shard_path(*shard);
+      if (!std::ranges::binary_search(present, path)) {
         throw IoError(
             fmt::format("{}: rank {} wrote this file, but rank 0 cannot see it; {}", path, rank, kMustShareFolder));
       }
-      if (shard_fingerprint(storage(), path) != take_note(receipts[rank])) {
+      const std::vector<std::string> receipt = decode_texts(receipts[rank], 2);
+      if (shard_fingerprint(storage(), path) != receipt[0]) {
         throw IoError(fmt::format("{}: rank 0 sees another file than the one that rank {} wrote; {}", path, rank,
                                   kMustShareFolder));
       }
-      group_plan_->add_receipt(static_cast<int>(rank), receipts[rank]);
+      group_plan_->add_receipt(static_cast<int>(rank), receipt[1]);
     });
     return {};
   }
@@ -212,8 +203,8 @@ class GroupSave {
     bool committed = false;
     const auto publish = [&](const std::vector<std::string>&) {
       // Destroyed here, so that the prefix is free again by the time any rank returns.
-      const std::unique_ptr<BundleCommit> commit = std::move(commit_);
-      commit->commit([&](int count) { return group_plan_->encode_index(count); });
+      const std::unique_ptr<Commit> commit = std::move(commit_);
+      commit->publish([&](int generation) { return group_plan_->encode_index(group_plan_->shards() + generation); });
       committed = true;
       return std::string();
     };
@@ -241,7 +232,7 @@ class GroupSave {
   std::string own_fingerprint_;
   /// On rank 0 only.
   std::unique_ptr<GroupPlan> group_plan_;
-  std::unique_ptr<BundleCommit> commit_;
+  std::unique_ptr<Commit> commit_;
 };
 
 }  // namespace

@@ -191,6 +191,11 @@ void BackgroundSave::join(const IoOptions& io) const {
 
 void BackgroundSave::join() const noexcept { wait_for_job(*job_, {}); }
 
+bool BackgroundSave::has_failed() const {
+  const std::unique_lock lock = lock_shared_state();
+  return job_->process == process_id() && job_->failure;
+}
+
 std::exception_ptr BackgroundSave::collect() {
   if (job_->process != process_id()) {
     return nullptr;

@@ -39,6 +39,9 @@ class BackgroundSave {
   /// Waits for the end, unless called on the save's own thread.
   void join() const noexcept;
 
+  /// Whether it has ended with a failure that is not yet collected.
+  bool has_failed() const;
+
   /// After `join`: the failure, or null, which the caller is now to report.
   std::exception_ptr collect();
 

@@ -1,7 +1,6 @@
 #include "objects/checkpoint_core.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -9,6 +8,8 @@
 #include "core/crc32c.h"
 #include "core/parallel.h"
 #include "core/text.h"
+#include "folder/folder_state.h"
+#include "formats/table.h"
 #include "group/group_round.h"
 #include "series/keep_notes.h"
 #include "storage/aliased_storage.h"
@@ -63,7 +64,7 @@ struct ReadySave {
 
 std::shared_ptr<ReadySave> make_ready(LiveObjects& objects, const std::string& path, const CheckpointOptions& options,
                                       const std::shared_ptr<Snapshot>& snapshot) {
-  if (options.write.format != Format::kV2) {
+  if (!writer_of(options.write.format).holds_objects) {
     throw InvalidArgumentError(
         fmt::format("{}: objects are saved as v2, not as {}", path, format_name(options.write.format)));
   }
@@ -111,20 +112,44 @@ CheckpointOptions anchored_options(CheckpointOptions options, const std::string&
 void complete_save(ReadySave& save, const std::string& path, const CheckpointOptions& options, const SaveSteps& steps) {
   Collective* group = options.write.group.get();
   const IoOptions& io = options.write.io;
-  run_on_rank_zero(group, "making way for a save", no_report, [&](const std::vector<std::string>&) {
-    steps.before_write ? steps.before_write() : refuse_to_overwrite_pin(*storage_for(path, io), path, io);
-    return "";
-  });
-  save.writer.commit();
+  const auto nothing = [](const std::vector<std::string>&) { return ""; };
   const auto call_back = [&] {
     for (const auto& callback : options.write_callbacks) {
       callback(path);
     }
     return "";
   };
-  const std::string record =
-      run_on_rank_zero(group, "recording a save", call_back,
-                       [&](const std::vector<std::string>&) { return steps.record ? steps.record() : ""; });
+  std::string_view next_round = "beginning a save";
+  const auto write = [&] {
+    run_on_rank_zero(group, std::exchange(next_round, ""), no_report, nothing);
+    save.writer.commit();
+    run_on_rank_zero(group, "calling back after a save", call_back, nothing);
+    next_round = "recording a save";
+  };
+  // All ranks hear of a failure within `write` there. One before or after it is rank 0's, and ends the next round.
+  std::string result;
+  std::exception_ptr failure;
+  try {
+    if (group != nullptr && group->rank() != 0) {
+      write();
+    } else if (steps.around) {
+      result = steps.around(write);
+    } else {
+      refuse_to_overwrite_pin(*storage_for(path, io), path, io);
+      write();
+    }
+  } catch (...) {
+    if (next_round.empty()) {
+      throw;
+    }
+    failure = std::current_exception();
+  }
+  const std::string record = run_on_rank_zero(group, next_round, no_report, [&](const std::vector<std::string>&) {
+    if (failure) {
+      std::rethrow_exception(failure);
+    }
+    return result;
+  });
   if (steps.update_view) {
     steps.update_view(record);
   }
@@ -146,8 +171,8 @@ std::int64_t next_count(std::int64_t count) {
 }
 
 CheckpointCore::ExclusiveUse::ExclusiveUse(CheckpointCore& core, const IoOptions& io)
-    : release_(nullptr, [](std::atomic<pid_t>* user) { *user = 0; }) {
-  if (core.user_.exchange(getpid()) == getpid()) {
+    : release_(nullptr, [](std::atomic<ProcessId>* user) { *user = 0; }) {
+  if (core.user_.exchange(process_id()) == process_id()) {
     throw InvalidArgumentError(
         "this Checkpoint is in the middle of another save, restore or wait; in a signal handler, set a flag and let "
         "the training loop save");
@@ -184,11 +209,16 @@ std::string CheckpointCore::save(LiveObjects& objects, const std::string& prefix
   const ExclusiveUse use(*this, options.write.io);
   const std::int64_t count = next_count(counter());
   std::string path = fmt::format("{}-{}", prefix, count);
-  const auto record = [path, io = options.write.io, durable = options.write.durable] {
+  const auto around = [path, io = options.write.io,
+                       durable = options.write.durable](const std::function<void()>& write) {
+    const std::shared_ptr<Storage> storage = storage_for(path, io);
+    refuse_to_overwrite_pin(*storage, path, io);
+    read_folder_state(*storage, folder_of(path)).require_replaceable();
+    write();
     update_checkpoint_state(folder_of(path), {path}, {.io = io, .durable = durable});
     return "";
   };
-  write_counted(use, objects, path, count, options, {.record = record});
+  write_counted(use, objects, path, count, options, {.around = around});
   return path;
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -14,6 +12,7 @@
 #include "objects/live_objects.h"
 #include "objects/restoration.h"
 #include "objects/snapshot.h"
+#include "platform/process.h"
 #include "tensorkeep/checkpoint.h"
 
 namespace tensorkeep::train {
@@ -28,11 +27,10 @@ inline std::string no_report() { return ""; }
 /// What a save does besides writing its checkpoint. Any may be null. Except for `undo` they may run in the background,
 /// and so must own what they use.
 struct SaveSteps {
-  /// On rank 0, before the files are written. Null refuses to overwrite a pinned checkpoint.
-  std::function<void()> before_write{};
-  /// On rank 0, after the write callbacks.
-  std::function<std::string()> record{};
-  /// On every rank, with the result of `record`.
+  /// On rank 0: does all that goes before and after the files, and in between calls `write`, which the other ranks join
+  /// and which ends with the write callbacks. Null only refuses to overwrite a pinned checkpoint.
+  std::function<std::string(const std::function<void()>& write)> around{};
+  /// On every rank, with the result of `around`.
   std::function<void(const std::string&)> update_view{};
   /// On the caller's thread, once a failure reaches it.
   std::function<void()> undo{};
@@ -49,7 +47,7 @@ class CheckpointCore {
     ExclusiveUse(CheckpointCore& core, const IoOptions& io);
 
    private:
-    std::unique_ptr<std::atomic<pid_t>, void (*)(std::atomic<pid_t>*)> release_;
+    std::unique_ptr<std::atomic<ProcessId>, void (*)(std::atomic<ProcessId>*)> release_;
   };
 
   /// The memory of the variable that counts saves. Set it before the first call that needs it.
@@ -63,6 +61,9 @@ class CheckpointCore {
                                     const CheckpointReadOptions& options);
   void wait(const IoOptions& io) { const ExclusiveUse use(*this, io); }
 
+  /// Whether a background save has ended with a failure that is yet to be thrown. It does not wait.
+  bool has_failed_save() const { return background_ && background_->has_failed(); }
+
   /// Waits for the background save, and leaves its failure to be collected.
   void join() const noexcept;
 
@@ -75,7 +76,7 @@ class CheckpointCore {
 
   std::shared_ptr<std::int64_t> counter_;
   /// The process in which an ExclusiveUse exists, or 0. A child process has none of its parent's other threads.
-  std::atomic<pid_t> user_ = 0;
+  std::atomic<ProcessId> user_ = 0;
   std::shared_ptr<Snapshot> snapshot_ = std::make_shared<Snapshot>();
   std::unique_ptr<BackgroundSave> background_;
   std::function<void()> undo_background_;

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 
-#include "codec/wire.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "folder/checkpoint_files.h"
-#include "formats/file_names.h"
+#include "folder/stored_checkpoint.h"
+#include "group/messages.h"
 #include "storage/aliased_storage.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -16,35 +15,14 @@
 namespace tensorkeep::train {
 namespace {
 
-std::string encode_path_list(const std::vector<std::string>& paths) {
-  std::string bytes;
-  format::append_varint(bytes, paths.size());
-  for (const std::string& path : paths) {
-    format::append_varint(bytes, path.size());
-    bytes += path;
-  }
-  return bytes;
-}
-
-std::vector<std::string> take_path_list(std::string_view& bytes) {
-  std::vector<std::string> paths;
-  for (std::uint64_t left = format::take_varint(bytes); left > 0; --left) {
-    const std::uint64_t size = format::take_varint(bytes);
-    paths.emplace_back(format::take_bytes(bytes, size));
-  }
-  return paths;
-}
-
 std::string encode_folder_view(const FolderView& view) {
-  std::string bytes = encode_path_list({view.latest}) + encode_path_list(view.listed) + encode_path_list(view.best) +
-                      encode_path_list(view.pinned);
-  format::append_varint(bytes, view.highest_number);
-  return bytes;
+  return encode_texts({view.latest, encode_texts(view.listed), encode_texts(view.best), encode_texts(view.pinned),
+                       std::to_string(view.highest_number)});
 }
 
-FolderView decode_folder_view(std::string_view bytes) {
-  return {take_path_list(bytes).at(0), take_path_list(bytes), take_path_list(bytes), take_path_list(bytes),
-          static_cast<std::int64_t>(format::take_varint(bytes))};
+FolderView decode_folder_view(std::string_view message) {
+  const std::vector<std::string> fields = decode_texts(message, 5);
+  return {fields[0], decode_texts(fields[1]), decode_texts(fields[2]), decode_texts(fields[3]), std::stoll(fields[4])};
 }
 
 void check_manager_options(const ManagerOptions& options) {
@@ -155,6 +133,10 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   if (request.metric && options.keep_best == 0) {
     throw InvalidArgumentError("a metric has no effect unless the manager has keep_best");
   }
+  // Ranks would see a failure at different steps, so a group hears of it only when the next save is due.
+  if (!group_ && checkpoint_->has_failed_save()) {
+    checkpoint_->wait(io_);
+  }
   const std::optional<std::int64_t> step =
       options.checkpoint_interval ? std::optional(options.step_counter()) : std::nullopt;
   const std::optional<std::int64_t> last = shared_->last_step;
@@ -180,10 +162,8 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   const KeepNotes notes{request.metric, request.pin};
   const std::shared_ptr<Shared> shared = shared_;
   SaveSteps steps;
-  const auto begun = std::make_shared<std::unique_ptr<SeriesSave>>();
-  steps.before_write = [shared, begun, path, notes] { *begun = shared->folder->before_write(path, notes); };
-  steps.record = [shared, begun, path, notes] {
-    shared->folder->record(*std::exchange(*begun, nullptr), path, notes);
+  steps.around = [shared, path, notes](const std::function<void()>& write) {
+    shared->folder->save(path, notes, write);
     return shared->encoded_view();
   };
   steps.update_view = [shared](const std::string& view) { shared->update_view(view); };
@@ -210,14 +190,25 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const Fre
 
 std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects) {
   const CheckpointCore::ExclusiveUse use(*checkpoint_, io_);
+  for (int look = 1;; ++look) {
+    bool is_overtaken = false;
+    std::optional<Resumed> resumed = restore_first_whole(objects, look, is_overtaken);
+    if (!is_overtaken) {
+      return resumed;
+    }
+  }
+}
+
+/// Gives up, with `is_overtaken`, if a candidate is gone because another process has saved since it was listed.
+std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const FreshObjects& objects, int look,
+                                                                     bool& is_overtaken) {
   refresh();
-  const std::string encoded = run_on_rank_zero(
-      group_.get(), "listing checkpoints", no_report,
-      [&](const std::vector<std::string>&) { return encode_path_list(shared_->folder->candidates()); });
-  std::string_view rest = encoded;
+  const std::string encoded =
+      run_on_rank_zero(group_.get(), "listing checkpoints", no_report,
+                       [&](const std::vector<std::string>&) { return encode_texts(shared_->folder->candidates()); });
   std::vector<std::string> unreadable;
   std::vector<std::string> faults;
-  for (const std::string& path : take_path_list(rest)) {
+  for (const std::string& path : decode_texts(encoded)) {
     std::shared_ptr<Restoration> restoration;
     LiveObjects* live = nullptr;
     const auto examine = [&] {
@@ -226,6 +217,14 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
     };
     if (std::string fault = run_on_rank_zero(group_.get(), "verifying a checkpoint", examine, first_fault);
         !fault.empty()) {
+      const auto has_moved_on = [&](const std::vector<std::string>&) {
+        return shared_->folder->is_overtaken(look) ? "yes" : "";
+      };
+      if (fault[0] == kCandidateGone &&
+          !run_on_rank_zero(group_.get(), "looking again", no_report, has_moved_on).empty()) {
+        is_overtaken = true;
+        return std::nullopt;
+      }
       unreadable.push_back(path);
       faults.push_back(std::move(fault));
       continue;
@@ -258,7 +257,7 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
 std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path, LiveObjects& objects) const {
   // Reader::open would look around for what a person might have meant by a path that leads nowhere.
   if (!examine_checkpoint(*storage_for(path, io_), path)) {
-    throw NotFoundError(fmt::format("{} is gone", index_path(path)));
+    throw NotFoundError(fmt::format("{}.index is gone", path));
   }
   auto restoration = std::make_shared<Restoration>(path, CheckpointReadOptions{.read = {.io = io_}});
   restoration->prepare(objects);

@@ -39,6 +39,7 @@ class ManagerCore {
   struct Shared;
 
   std::optional<Resumed> restore_newest_whole(const FreshObjects& objects);
+  std::optional<Resumed> restore_first_whole(const FreshObjects& objects, int look, bool& is_overtaken);
   std::shared_ptr<Restoration> open_verified(const std::string& path, LiveObjects& objects) const;
   void refresh();
   void change_folder(std::string_view step, const std::function<void()>& action);

@@ -2,7 +2,8 @@
 
 #include "codec/meta_graph.h"
 #include "core/errors.h"
-#include "folder/checkpoint_files.h"
+#include "folder/file_roles.h"
+#include "folder/stored_checkpoint.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -13,10 +14,9 @@ SaverDef read_saver_def(std::string_view path, const IoOptions& io) {
   std::string file(path);
   if (is_folder(*storage, file)) {
     file = join_path(file, "saved_model.pb");
-  } else if (!is_file(*storage, file) || is_v1_file(*storage, file)) {
-    if (examine_checkpoint(*storage, file)) {
-      file = prefix_of(file) + ".meta";
-    }
+  } else if (const std::optional<StoredCheckpoint> found = examine_checkpoint(*storage, file);
+             found && (found->complete() || found->commit_point != file) && !file.ends_with(".pb")) {
+    file = save_path_of(file) + ".meta";
   }
   if (file.ends_with("txt") || (!is_file(*storage, file) && is_file(*storage, file + "txt"))) {
     throw UnsupportedError(fmt::format("{}: a graph in text format cannot be read; export it in binary", path));

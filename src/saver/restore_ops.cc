@@ -1,17 +1,16 @@
 #include "tensorkeep/restore_ops.h"
 
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 
 #include "checkpoint/reader_cache.h"
+#include "folder/inventory.h"
 #include "formats/file_names.h"
+#include "platform/wildcard.h"
 #include "saver/mismatches.h"
-#include "series/series_save.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "storage/pending_file.h"
 #include "tensor/box.h"
 
 namespace tensorkeep::train {
@@ -24,10 +23,9 @@ std::vector<std::string> v1_files_named(Storage& storage, const std::string& pat
   }
   std::vector<std::string> files;
   if (const std::optional<ShardName> pattern = parse_v1_pattern(base_name(path))) {
-    for (const std::string& name : storage.list(folder_of(path))) {
-      const std::optional<ShardName> shard = parse_v1_shard_path(name);
-      if (shard && shard->prefix == pattern->prefix && shard->count == pattern->count) {
-        files.push_back(join_path(folder_of(path), name));
+    for (const FolderFile& file : Inventory::around(storage, save_path_of(path)).at(save_path_of(path)).files) {
+      if (file.role == FileRole::kShard && file.count == pattern->count && parse_v1_shard_path(file.path)) {
+        files.push_back(file.path);
       }
     }
   }
@@ -52,12 +50,11 @@ std::vector<std::string> expand_file_pattern(Storage& storage, const std::string
                                                 : is_folder(storage, literal) ? std::vector{literal}
                                                                               : std::vector<std::string>();
     matches.insert(matches.end(), as_written.begin(), as_written.end());
-    for (const std::string& name : as_written.empty() ? storage.list(parent) : std::vector<std::string>()) {
-      const bool is_unfinished =
-          name.ends_with(kLockSuffix) || !pending_target(name).empty() || name.find(kMarkSuffix) != std::string::npos;
-      if (!is_unfinished && fnmatch(wanted.c_str(), name.c_str(), 0) == 0 &&
-          is_folder(storage, join_path(parent, name)) == folders) {
-        matches.push_back(join_path(parent, name));
+    for (const std::string& path : as_written.empty() ? paths_in_folder(storage, parent) : std::vector<std::string>()) {
+      // What accompanies a checkpoint or is not yet published is none of its files.
+      if (parse_file_name(path).role <= FileRole::kShard && matches_wildcard(wanted, base_name(path)) &&
+          is_folder(storage, path) == folders) {
+        matches.push_back(path);
       }
     }
   }

@@ -6,12 +6,9 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "folder/checkpoint_files.h"
 #include "folder/folder_state.h"
-#include "folder/removal.h"
-#include "formats/file_names.h"
 #include "saver/saver_plan.h"
-#include "series/retention.h"
+#include "series/series.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -19,11 +16,21 @@ namespace tensorkeep::train {
 namespace {
 
 Retention saver_retention(const SaverOptions& options) {
+  const double hours = options.keep_checkpoint_every_n_hours;
+  // TensorFlow 1.10 and older cannot read a state file with times, so it gets them only if they matter.
   return Retention(
       {.max_to_keep = options.max_to_keep == 0 ? std::nullopt : std::optional<std::size_t>(options.max_to_keep),
-       .spare_every_hours = options.keep_checkpoint_every_n_hours,
-       .sparing = SparingRule::kPastDeadline,
+       .preserve_every_hours = hours,
+       .preserving = PreservingRule::kFirstOfPeriod,
+       .records_times = options.max_to_keep != 0 && hours > 0 && hours < SaverOptions().keep_checkpoint_every_n_hours,
        .clock = options.clock});
+}
+
+/// Nothing if there is no checkpoint at `path`.
+std::optional<double> time_of_save(const std::string& path, const IoOptions& io) {
+  const std::shared_ptr<Storage> storage = storage_for(path, io);
+  const std::optional<StoredCheckpoint> found = examine_checkpoint(*storage, path);
+  return found ? std::optional(time_of(*storage, *found)) : std::nullopt;
 }
 
 void check_save_target(Storage& storage, const std::string& path, const std::string& prefix, const SaverOptions& saver,
@@ -35,7 +42,7 @@ void check_save_target(Storage& storage, const std::string& path, const std::str
         "{}: the checkpoint and the state file would have one name; change the path or latest_filename", prefix));
   }
   const std::string meta = fmt::format("{}.{}", prefix, save.meta_graph_suffix);
-  if (save.meta_graph_suffix.find('/') != std::string::npos || meta == index_path(prefix) || parse_data_path(meta) ||
+  if (save.meta_graph_suffix.find('/') != std::string::npos || parse_file_name(meta).role != FileRole::kPlain ||
       (save.write_meta_graph && save.meta_graph_suffix.empty())) {
     throw InvalidArgumentError(fmt::format("meta_graph_suffix cannot be {}", quote(save.meta_graph_suffix)));
   }
@@ -47,7 +54,7 @@ void check_save_target(Storage& storage, const std::string& path, const std::str
 }  // namespace
 
 struct Saver::State {
-  /// Settled.
+  /// With their defaults filled in.
   SaverOptions options;
   Retention retention;
   std::shared_ptr<const VarList> deferred_list{};
@@ -66,47 +73,65 @@ struct Saver::State {
     if (now == working_folder) {
       return;
     }
-    std::vector<KeptCheckpoint> kept = retention.kept();
-    for (KeptCheckpoint& entry : kept) {
+    for (KeptCheckpoint& entry : retention.kept) {
       entry.path = is_absolute(entry.path) ? entry.path : join_path(working_folder, entry.path);
     }
-    retention.set_kept(std::move(kept));
     working_folder = std::move(now);
     adopted = {};
   }
 
   void replace_list(std::vector<KeptCheckpoint> kept) {
     follow_working_folder();
-    retention.set_kept(std::move(kept));
+    retention.kept = std::move(kept);
     list_is_given = true;
   }
 
-  void record(SeriesSave& save, const std::string& saved) {
-    if (options.max_to_keep == 0) {
-      // It starts each time from an empty list, so only the newest of the series is on record.
-      saver_retention(options).record(save, saved);
+  /// Puts what the state file lists of the series before the Saver's own, and carries its hourly rule on.
+  void adopt(Series& series, Retention& next) const {
+    const FolderState& state = series.state();
+    const double now = next.rules.clock();
+    if (next.rules.records_times && state.last_preserved != 0) {
+      next.last_preserved = std::min(now, state.last_preserved);
+    }
+    if (list_is_given) {
       return;
     }
-    follow_working_folder();
-    const std::string folder = folder_of(saved);
-    const std::string& series = save.target().series;
-    const StateFileOptions& file = save.target().state_file;
-    std::pair<std::string, std::string> place(state_file_path(folder, file.latest_filename), series);
-    Retention next = retention;
-    try {
-      if (const auto state = place == adopted || list_is_given ? std::nullopt : get_checkpoint_state(folder, file)) {
-        next.adopt(*state, folder, series, options.io);
-      }
-    } catch (const CorruptError& error) {
-      warn(options.io,
-           fmt::format("{}; it is replaced, and the checkpoints that it listed are left alone", error.what()));
+    if (state.condition == FolderState::Condition::kDamaged) {
+      warn(options.io, state.trouble + "; it is replaced, and the checkpoints that it listed are left alone");
+    } else if (state.condition == FolderState::Condition::kEdited) {
+      warn(options.io, state.trouble);
     }
-    // A failure may come after the state file has changed.
-    adopted = {};
-    next.record(save, saved);
+    std::vector<KeptCheckpoint> listed = series.own_entries(state);
+    for (KeptCheckpoint& entry : listed) {
+      entry.time = std::min(now, entry.time != 0 ? entry.time : time_of_save(entry.path, options.io).value_or(0));
+    }
+    next.kept.insert(next.kept.begin(), listed.begin(), listed.end());
+  }
+
+  std::string save(Series series, const SeriesRequest& request, const std::function<std::string()>& write) {
+    if (options.max_to_keep == 0) {
+      // It starts each time from an empty list, so only the newest of the series is on record.
+      Retention none = saver_retention(options);
+      return series.save(request, none, write);
+    }
+    follow_working_folder();
+    const SeriesOptions& where = series.options();
+    std::pair<std::string, std::string> place(state_file_path(where.folder, where.state_file.latest_filename),
+                                              where.name);
+    Retention next = retention;
+    const auto write_and_adopt = [&] {
+      std::string written = write();
+      // A failure may come after the state file has changed, so then the next save reads it again.
+      if (std::exchange(adopted, {}) != place) {
+        adopt(series, next);
+      }
+      return written;
+    };
+    std::string saved = series.save(request, next, write_and_adopt);
     retention = std::move(next);
     adopted = std::move(place);
     list_is_given = false;
+    return saved;
   }
 };
 
@@ -137,10 +162,8 @@ void Saver::rebind(const VarList& var_list) {
   const bool is_first = !state_->ops;
   state_->ops = SaverOps(var_list, state_->options);
   if (is_first) {
-    // The hours until a checkpoint is spared count from now.
-    Retention retention = saver_retention(state_->options);
-    retention.set_kept(state_->retention.kept());
-    state_->retention = std::move(retention);
+    // The hours until a checkpoint is preserved count from now.
+    state_->retention.last_preserved = state_->retention.rules.clock();
   }
 }
 
@@ -168,33 +191,37 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
                  [&] { format::check_meta_graph(built.saver_def(), built.plan_->graph_variables(nullptr)); });
   }
 
-  const StateFileOptions file{own.io, options.latest_filename, own.save_relative_paths, own.durable};
-  std::optional<SeriesSave> in_series;
-  if (options.write_state) {
-    in_series.emplace(SaveTarget{prefix, base_name(series_path), file, options.meta_graph_suffix,
-                                 own.sharded && own.write_version == 1});
+  std::string saved;
+  const auto write = [&] {
+    saved = built.save(prefix);
+    if (options.write_meta_graph) {
+      const Reader written = Reader::open(saved, {own.io});
+      const std::string meta =
+          format::encode_meta_graph(built.saver_def(), built.plan_->graph_variables(&written), own.filename);
+      publish_side_file(
+          *storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix), [&] { return meta; }, own.durable);
+    }
+    return saved;
+  };
+  try {
+    if (!options.write_state) {
+      return write();
+    }
+    const StateFileOptions file{own.io, options.latest_filename, own.save_relative_paths, own.durable};
+    return state_->save(Series({folder_of(prefix), base_name(series_path), file, options.meta_graph_suffix}),
+                        {.prefix = prefix, .needs_empty_path = own.sharded && own.write_version == 1}, write);
+  } catch (const Error& error) {
+    if (saved.empty()) {
+      throw;
+    }
+    rethrow_as(error,
+               fmt::format("{}: the checkpoint is in place, but not all that goes with it: {}", saved, error.what()));
   }
-  std::string saved = built.save(prefix);
-  with_context([&] { return saved + ": the checkpoint is in place, but not all that goes with it"; },
-               [&] {
-                 if (options.write_meta_graph) {
-                   const Reader written = Reader::open(saved, {own.io});
-                   std::string meta = format::encode_meta_graph(built.saver_def(),
-                                                                built.plan_->graph_variables(&written), own.filename);
-                   publish_side_file(
-                       *storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix),
-                       [&] { return std::move(meta); }, own.durable);
-                 }
-                 if (in_series) {
-                   state_->record(*in_series, saved);
-                 }
-               });
-  return saved;
 }
 
 std::vector<std::string> Saver::last_checkpoints() const {
   std::vector<std::string> paths;
-  for (const KeptCheckpoint& kept : state_->retention.kept()) {
+  for (const KeptCheckpoint& kept : state_->retention.kept) {
     paths.push_back(kept.path);
   }
   return paths;
@@ -203,8 +230,8 @@ std::vector<std::string> Saver::last_checkpoints() const {
 void Saver::recover_last_checkpoints(std::span<const std::string> paths) {
   std::vector<KeptCheckpoint> kept;
   for (const std::string& path : paths) {
-    if (const std::optional<Presence> found = examine_checkpoint(*storage_for(path, state_->options.io), path)) {
-      kept.push_back({path, found->modified});
+    if (const std::optional<double> time = time_of_save(path, state_->options.io)) {
+      kept.push_back({path, *time});
     }
   }
   state_->replace_list(std::move(kept));

@@ -3,9 +3,9 @@
 #include <typeinfo>
 
 #include "core/parallel.h"
+#include "folder/commit.h"
 #include "folder/removal.h"
-#include "formats/file_names.h"
-#include "formats/v1/v1_writer.h"
+#include "formats/table.h"
 #include "saver/saveable_restore.h"
 #include "saver/saver_plan.h"
 #include "storage/files.h"
@@ -87,15 +87,14 @@ std::string save_shard_by_shard(BaseSaverBuilder& builder, std::span<const Savea
     parallel_for(shards.size(), thread_count(options.io.threads),
                  [&](std::size_t shard, Scratch&) { builder.save_op(filenames[shard], shards[shard], options); });
   };
-  if (options.format == Format::kV1) {
+  if (index_path_of(driver_of(options.format), prefix).empty()) {
     check_specs_across_shards(shards);
-    V1ShardClaim claim(*storage, prefix, count, options.durable);
-    write_shards([&](int shard) { return v1_shard_path(prefix, shard, count); });
-    return claim.keep();
+    Commit commit(*storage, prefix, options.format, options.durable);
+    commit.begin(count);
+    write_shards([&](int shard) { return commit.shard_path(shard); });
+    return commit.publish(nullptr);
   }
-  make_folders(*storage, folder_of(prefix), options.durable);
-  const PartsFolder parts(*storage, prefix);
-  make_folders(*storage, PartsFolder::path_for(prefix), options.durable);
+  const PartsFolder parts(*storage, prefix, options.durable);
   write_shards([&](int shard) { return parts.part(shard, count); });
   merge_v2_checkpoints(filenames, prefix, {.io = options.io, .durable = options.durable});
   return prefix;
@@ -173,10 +172,6 @@ std::string SaverOps::save(std::optional<std::string_view> prefix) const {
   const bool is_stock = is_exactly<BulkSaverBuilder>(builder) || is_exactly<BaseSaverBuilder>(builder);
   if (options.sharded && !is_stock) {
     return save_shard_by_shard(builder, plan_->shards, path, write);
-  }
-  if (const std::shared_ptr<Storage> storage = storage_for(path, options.io);
-      is_folder(*storage, PartsFolder::path_for(path))) {
-    const PartsFolder left_by_a_dead_save(*storage, path);
   }
   if (is_stock) {
     return save_in_one_write(plan_->shards, path, write, options.sharded);

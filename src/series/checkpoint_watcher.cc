@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "objects/background_save.h"
+#include "core/parallel.h"
 #include "tensorkeep/checkpoint_manager.h"
 #include "tensorkeep/state_file.h"
 
@@ -17,7 +17,7 @@ constexpr WatchSeconds kWatchPeriod{1};
 
 void pause_watching(WatchClock::time_point since, WatchSeconds length, const IoOptions& io) {
   for (WatchSeconds left; (left = length - (WatchClock::now() - since)) > WatchSeconds::zero();) {
-    std::this_thread::sleep_for(std::min<WatchSeconds>(left, kWaitSlice));
+    std::this_thread::sleep_for(std::min<WatchSeconds>(left, kReportInterval));
     if (io.progress) {
       io.progress(0, 0);
     }

@@ -7,226 +7,189 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "folder/checkpoint_files.h"
-#include "folder/folder_state.h"
-#include "formats/file_names.h"
+#include "folder/file_owner.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "storage/pending_file.h"
 
 namespace tensorkeep::train {
 namespace {
 
 RetentionRules manager_rules(const ManagerOptions& options) {
   const double hours = options.keep_checkpoint_every_n_hours;
-  return {.max_to_keep = options.max_to_keep, .spare_every_hours = hours == 0 ? std::nullopt : std::optional(hours)};
+  return {.max_to_keep = options.max_to_keep, .preserve_every_hours = hours == 0 ? std::nullopt : std::optional(hours)};
 }
 
-std::string without_suffix(const std::string& path, std::string_view suffix) {
-  return path.substr(0, path.size() - suffix.size());
+SeriesOptions manager_series(std::string directory, const ManagerOptions& options) {
+  SeriesOptions series{std::move(directory),
+                       options.checkpoint_name,
+                       {.io = options.save.write.io, .durable = options.save.write.durable}};
+  series.state_file.io.progress = nullptr;
+  return series;
+}
+
+bool are_same_notes(const std::pair<const std::string, KeepNotes>& a,
+                    const std::pair<const std::string, KeepNotes>& b) {
+  return a.first == b.first && a.second.pinned == b.second.pinned &&
+         a.second.metric.has_value() == b.second.metric.has_value() &&
+         !std::islessgreater(a.second.metric.value_or(0), b.second.metric.value_or(0));
 }
 
 }  // namespace
 
 ManagedFolder::ManagedFolder(std::string directory, const ManagerOptions& options)
-    : directory_(std::move(directory)),
-      name_(options.checkpoint_name),
-      max_to_keep_(options.max_to_keep),
+    : series_(manager_series(std::move(directory), options)),
+      retention_(manager_rules(options)),
       keep_best_(options.keep_best),
-      higher_is_better_(options.higher_is_better),
-      state_file_{.io = options.save.write.io, .durable = options.save.write.durable},
-      storage_(storage_for(directory_, state_file_.io)),
-      retention_(manager_rules(options)) {
-  state_file_.io.progress = nullptr;
-  if (is_file(*storage_, directory_)) {
-    throw InvalidArgumentError(fmt::format("{} is a file, but a manager needs a folder", directory_));
+      higher_is_better_(options.higher_is_better) {
+  const std::string& folder = series_.options().folder;
+  if (is_file(series_.storage(), folder)) {
+    throw InvalidArgumentError(fmt::format("{} is a file, but a manager needs a folder", folder));
   }
-  if (!base_name(directory_).empty() && is_file(*storage_, index_path(directory_))) {
-    throw InvalidArgumentError(
-        fmt::format("{} is a checkpoint, but a manager needs the folder that it is in", directory_));
+  if (!base_name(folder).empty() && find_by_prefix(series_.storage(), folder)) {
+    throw InvalidArgumentError(fmt::format("{} is a checkpoint, but a manager needs the folder that it is in", folder));
   }
   refresh();
 }
 
-std::string ManagedFolder::state_version() const {
-  return storage_->status(state_file_path(directory_, state_file_.latest_filename)).value_or(FileStatus{}).version;
-}
-
 void ManagedFolder::refresh() {
-  std::string version = state_version();
-  const Contents contents = list_contents();
-  highest_on_disk_ = INT64_MIN;
-  for (const std::string& path : contents.checkpoints) {
-    if (path != unrecorded_) {
-      highest_on_disk_ = step_in_series(path, name_).value_or(highest_on_disk_);
+  for (int count = 1;; ++count) {
+    const std::map<std::string, KeepNotes> notes_before = notes_;
+    const bool has_changed = !state_ || state_->is_outdated(series_.storage());
+    if (has_changed) {
+      state_ = series_.state();
     }
-  }
-  if (version != state_version_) {
-    load(contents);
-    state_version_ = std::move(version);
+    look();
+    if (!has_changed && std::ranges::equal(notes_, notes_before, are_same_notes)) {
+      return;
+    }
+    // Another process may have saved, and deleted what the state file listed, while we looked.
+    if (!is_overtaken(count)) {
+      load();
+      if (recorded_.empty() || latest_ == recorded_[0] || !is_overtaken(count)) {
+        return;
+      }
+    }
   }
 }
 
-void ManagedFolder::adopt(const std::optional<CheckpointState>& state, const Contents& contents) {
-  // Any other unlisted one may have been spared for good, or put back from a backup.
-  std::set<std::string> ours;
-  for (const std::string& path : rank_best(contents.checkpoints)) {
-    ours.insert(path);
-  }
-  for (const auto& [name, notes] : notes_) {
-    if (notes.pinned || keep_best_ == 0) {
-      ours.insert(path_here(name));
-    }
-  }
-  for (const KeptCheckpoint& kept : retention_.kept()) {
-    ours.insert(path_here(kept.path));
-  }
-  retention_.set_kept({});
-  if (state) {
-    retention_.adopt(*state, directory_, name_, state_file_.io);
-  }
-  for (const KeptCheckpoint& kept : retention_.kept()) {
-    ours.erase(path_here(kept.path));
-  }
-  // A plain save in the folder drops these from the state file.
-  std::vector<KeptCheckpoint> all;
-  for (const std::string& path : contents.checkpoints) {
-    if (const std::optional<Presence> found =
-            ours.contains(path) ? examine_checkpoint(*storage_, path) : std::nullopt) {
-      all.push_back({path, found->modified});
-    }
-  }
-  all.insert(all.end(), retention_.kept().begin(), retention_.kept().end());
-  retention_.set_kept(std::move(all));
-}
+bool ManagedFolder::is_overtaken(int look) const { return state_ && state_->is_overtaken(series_.storage(), look); }
 
-void ManagedFolder::load(const Contents& contents) {
+void ManagedFolder::look() {
+  const Inventory& inventory = inventory_.emplace(series_.list());
+  on_disk_.clear();
   notes_.clear();
-  recorded_.clear();
-  state_damage_.clear();
-  latest_.clear();
-  std::optional<CheckpointState> state = read_trusted_state();
-  if (!state && !contents.checkpoints.empty()) {
-    state = state_from(contents);
-    const std::string trouble = state_damage_.empty() ? directory_ + " has no state file" : state_damage_;
-    warn(state_file_.io,
-         fmt::format("{}; going by the folder, the newest checkpoint is {}", trouble, state->model_checkpoint_path));
-  } else if (!state_damage_.empty()) {
-    warn(state_file_.io, state_damage_);
+  for (const auto& [path, at] : inventory.paths()) {
+    for (Location& found : step_of(path) ? inventory.named_checkpoints(at) : std::vector<Location>()) {
+      if (!driver_of(found.format).is_tensorflows) {
+        continue;
+      }
+      if (at.has(FileRole::kNotes)) {
+        notes_[base_name(found.path)] = read_keep_notes(series_.storage(), found.path, io());
+      }
+      on_disk_.push_back(std::move(found.path));
+    }
   }
-  if (state) {
-    recorded_.assign(state->all_model_checkpoint_paths.rbegin(), state->all_model_checkpoint_paths.rend());
+  // By number and not by file time, which copying a folder does not keep.
+  std::ranges::stable_sort(on_disk_, {}, [&](const std::string& path) { return step_of(path); });
+}
+
+std::string ManagedFolder::distrust_of(const FolderState& state) const {
+  // TensorFlow's state files have no checksum, but they name the newest twice.
+  return state.trouble.empty() && !state.listed.empty() && state.listed.back().path != state.newest.path
+             ? fmt::format("{} contradicts itself: it calls {} the newest, but lists {} last", state.path,
+                           state.newest.path, state.listed.back().path)
+             : state.trouble;
+}
+
+void ManagedFolder::load() {
+  const FolderState& state = state_.value();
+  state_damage_ = distrust_of(state);
+  const bool is_trusted = state.parses() && state_damage_.empty();
+  recorded_.clear();
+  if (is_trusted) {
+    std::ranges::transform(state.entries(), std::back_inserter(recorded_), &StateEntry::path);
     // Checkpoints of another name are what TensorFlow's manager resumes from, so we do if we have none of our own.
-    const auto is_foreign = [&](const std::string& path) { return !is_of_series(path, name_); };
-    if (!contents.checkpoints.empty() || !std::ranges::all_of(recorded_, is_foreign)) {
+    const auto is_foreign = [&](const std::string& path) { return !is_of_series(path, series_.options().name); };
+    if (!on_disk_.empty() || !std::ranges::all_of(recorded_, is_foreign)) {
       std::erase_if(recorded_, is_foreign);
     }
+  } else if (!on_disk_.empty()) {
+    recorded_ = on_disk_;
+    warn(io(), fmt::format("{}; going by the folder, the newest checkpoint is {}",
+                           state_damage_.empty() ? series_.options().folder + " has no state file" : state_damage_,
+                           on_disk_.back()));
+  } else if (!state_damage_.empty()) {
+    warn(io(), state_damage_);
   }
-  for (const std::string& path : contents.checkpoints) {
-    if (contents.with_notes.contains(path) && !is_dead_attempt(path)) {
-      notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
+  std::ranges::reverse(recorded_);
+
+  dead_attempts_.clear();
+  for (const std::string& path : on_disk_) {
+    if (inventory_->has(marker_path(save_path_of(path)))) {
+      dead_attempts_.insert(base_name(path));
     }
   }
-  adopt(state, contents);
+  std::ranges::for_each(recorded_, [&](const std::string& path) { dead_attempts_.erase(base_name(path)); });
+  take_charge(is_trusted);
   choose_latest();
   best_ = rank_best(listed());
 }
 
-/// Its save never returned, so its pin and its metric must not stand in the way of the run that repeats it.
-bool ManagedFolder::is_dead_attempt(const std::string& path) const {
-  const auto is_it = [&](const std::string& recorded) { return base_name(recorded) == base_name(path); };
-  return std::ranges::none_of(recorded_, is_it) && is_file(*storage_, mark_path(path));
-}
+/// Retention gets what TensorFlow's manager would delete in time: the entries that were saved after the last preserved
+/// checkpoint. A Saver's entries have no times, and so stay. To these come the checkpoints that this manager had in
+/// hand before, and those whose notes show that a manager has.
+void ManagedFolder::take_charge(bool is_trusted) {
+  const double now = retention_.rules.clock();
+  std::map<std::string, double> ours;
+  for (const KeptCheckpoint& kept : retention_.kept) {
+    ours.emplace(base_name(kept.path), kept.time);
+  }
+  if (is_trusted && (state_->last_preserved != 0 || ours.empty())) {
+    retention_.last_preserved = std::min(now, state_->last_preserved);
+  }
+  std::vector<KeptCheckpoint> entries = is_trusted ? series_.own_entries(*state_) : std::vector<KeptCheckpoint>();
+  std::erase_if(entries, [&](KeptCheckpoint& entry) {
+    const auto known = ours.find(base_name(entry.path));
+    entry.time = known != ours.end() && entry.time == 0 ? known->second : std::min(entry.time, now);
+    return known == ours.end() && entry.time <= retention_.last_preserved && notes_on(entry.path).empty();
+  });
+  std::set<std::string> is_listed;
+  std::ranges::for_each(entries, [&](const KeptCheckpoint& entry) { is_listed.insert(base_name(entry.path)); });
 
-ManagedFolder::Contents ManagedFolder::list_contents() const {
-  Contents contents;
-  std::vector<std::string> paths;
-  for (const std::string& name : storage_->list(directory_)) {
-    if (!name.starts_with(name_)) {
-      continue;
-    }
-    const std::string path = join_path(directory_, name);
-    const std::string target = join_path(directory_, pending_target(name));
-    if (name.ends_with(kKeepNotesSuffix)) {
-      contents.with_notes.insert(without_suffix(path, kKeepNotesSuffix));
-    } else if (target.ends_with(kKeepNotesSuffix) && is_of_series(without_suffix(target, kKeepNotesSuffix), name_)) {
-      contents.pending_notes.push_back(path);
-    } else {
-      paths.push_back(path);
+  // An unlisted one with a lesser metric may have been put back from a backup.
+  const std::vector<std::string> best = rank_best(on_disk_);
+  retention_.kept.clear();
+  for (const std::string& path : on_disk_) {
+    const KeepNotes notes = notes_on(path);
+    const bool is_noted =
+        notes.pinned || (notes.metric && (!is_trusted || keep_best_ == 0 || std::ranges::count(best, path) != 0));
+    const auto known = ours.find(base_name(path));
+    if ((is_noted || known != ours.end()) && !is_listed.contains(base_name(path))) {
+      retention_.kept.push_back({path, known != ours.end() ? known->second : now});
     }
   }
-  const auto is_foreign = [&](const std::string& path) { return !step_in_series(path, name_); };
-  std::erase_if(contents.with_notes, is_foreign);
-  for (CheckpointFiles& files : group_checkpoint_files(*storage_, paths)) {
-    if (is_foreign(files.path)) {
-      continue;
-    }
-    if (files.has_index || files.format == Format::kV1) {
-      contents.checkpoints.push_back(std::move(files.path));
-    } else {
-      contents.without_index.insert(std::move(files.path));
-    }
-  }
-  // By number and not by file time, which copying a folder does not keep.
-  std::ranges::stable_sort(contents.checkpoints, {},
-                           [&](const std::string& path) { return step_in_series(path, name_); });
-  return contents;
-}
-
-std::optional<CheckpointState> ManagedFolder::read_trusted_state() {
-  const std::string path = state_file_path(directory_, state_file_.latest_filename);
-  std::optional<format::StateFile> file;
-  try {
-    file = read_folder_state(*storage_, directory_, state_file_.latest_filename);
-  } catch (const CorruptError& error) {
-    state_damage_ = error.what();
-  } catch (const UnsupportedError& error) {
-    state_damage_ = error.what();
-  }
-  if (!file) {
-    return std::nullopt;
-  }
-  std::vector<std::string>& paths = file->state.all_model_checkpoint_paths;
-  if (paths.empty()) {
-    paths.push_back(file->state.model_checkpoint_path);
-  }
-  if (file->checksum == format::ChecksumLine::kBroken) {
-    state_damage_ = path + " was damaged or edited after it was written";
-  } else if (paths.back() != file->state.model_checkpoint_path) {
-    // TensorFlow's state files have no checksum, but they name the newest twice.
-    state_damage_ = fmt::format("{} contradicts itself: it calls {} the newest, but lists {} last", path,
-                                file->state.model_checkpoint_path, paths.back());
-  }
-  return state_damage_.empty() ? std::optional(std::move(file->state)) : std::nullopt;
-}
-
-CheckpointState ManagedFolder::state_from(const Contents& contents) const {
-  const std::vector<std::string>& all = contents.checkpoints;
-  CheckpointState state{all.back()};
-  // Older ones may have been spared for good, so only those that must have been listed are taken in hand.
-  for (std::size_t index = 0; index < all.size(); ++index) {
-    if (all.size() - index <= max_to_keep_.value_or(all.size()) || contents.with_notes.contains(all[index])) {
-      state.all_model_checkpoint_paths.push_back(all[index]);
-    }
-  }
-  return state;
+  retention_.kept.insert(retention_.kept.end(), entries.begin(), entries.end());
 }
 
 void ManagedFolder::choose_latest() {
+  latest_.clear();
   for (const std::string& path : recorded_) {
-    const std::optional<Presence> found = examine_checkpoint(*storage_, path);
-    if (found && (found->complete() || latest_.empty())) {
-      latest_ = path;
-    }
-    if (found && found->complete()) {
+    const std::optional<StoredCheckpoint> found = examine_checkpoint(series_.storage(), path);
+    const bool is_whole = found && found->complete() && !damaged_.contains(base_name(path));
+    latest_ = found && (is_whole || latest_.empty()) ? path : latest_;
+    if (is_whole) {
       return;
     }
   }
 }
 
+/// Its save never returned, so its pin and its metric must not stand in the way of the run that repeats it.
+bool ManagedFolder::is_dead_attempt(const std::string& path) const { return dead_attempts_.contains(base_name(path)); }
+
 std::vector<std::string> ManagedFolder::listed() const {
   std::vector<std::string> paths;
-  for (const KeptCheckpoint& kept : retention_.kept()) {
+  for (const KeptCheckpoint& kept : retention_.kept) {
     if (!damaged_.contains(base_name(kept.path))) {
       paths.push_back(kept.path);
     }
@@ -234,13 +197,18 @@ std::vector<std::string> ManagedFolder::listed() const {
   return paths;
 }
 
-const KeepNotes& ManagedFolder::notes_on(const std::string& path) const {
-  static constexpr KeepNotes kNone;
+KeepNotes ManagedFolder::notes_on(const std::string& path) const {
   const auto found = notes_.find(base_name(path));
-  return found == notes_.end() ? kNone : found->second;
+  return found == notes_.end() || is_dead_attempt(path) ? KeepNotes() : found->second;
 }
 
-std::string ManagedFolder::path_here(const std::string& path) const { return join_path(directory_, base_name(path)); }
+std::optional<std::int64_t> ManagedFolder::step_of(const std::string& path) const {
+  return step_in_series(path, series_.options().name);
+}
+
+std::string ManagedFolder::path_here(const std::string& path) const {
+  return join_path(series_.options().folder, base_name(path));
+}
 
 std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>& paths) const {
   std::multimap<double, std::string> ranking;
@@ -251,7 +219,7 @@ std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>
   }
   std::vector<std::string> best;
   for (auto entry = ranking.begin(); entry != ranking.end() && best.size() < keep_best_; ++entry) {
-    if (checkpoint_exists(entry->second, state_file_.io)) {
+    if (checkpoint_exists(entry->second, io())) {
       best.push_back(entry->second);
     }
   }
@@ -259,36 +227,40 @@ std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>
 }
 
 FolderView ManagedFolder::view() const {
-  FolderView view{latest_, listed(), best_, {}, highest_on_disk_};
-  const auto count = [&](const std::string& path) {
-    view.highest_number = std::max(view.highest_number, step_in_series(path, name_).value_or(INT64_MIN));
-  };
-  std::ranges::for_each(recorded_, count);
+  FolderView view{latest_, listed(), best_};
+  for (const std::vector<std::string>* paths : {&on_disk_, &recorded_}) {
+    for (const std::string& path : *paths) {
+      view.highest_number =
+          std::max(view.highest_number, path == unrecorded_ ? INT64_MIN : step_of(path).value_or(INT64_MIN));
+    }
+  }
   for (const auto& [name, notes] : notes_) {
-    count(name);
-    if (notes.pinned) {
+    if (notes_on(name).pinned) {
       view.pinned.push_back(path_here(name));
     }
   }
-  std::ranges::sort(view.pinned, {}, [&](const std::string& path) { return step_in_series(path, name_); });
+  std::ranges::sort(view.pinned, {}, [&](const std::string& path) { return step_of(path); });
   return view;
 }
 
 std::vector<std::string> ManagedFolder::candidates() const {
-  const Contents contents = list_contents();
   std::vector<std::string> paths = recorded_;
-  paths.insert(paths.end(), contents.checkpoints.rbegin(), contents.checkpoints.rend());
+  paths.insert(paths.end(), on_disk_.rbegin(), on_disk_.rend());
   std::set<std::string> names;
   std::erase_if(paths, [&](const std::string& path) { return !names.insert(base_name(path)).second; });
-  // A save that died leaves its mark or its lock. Other data has lost its index, and is no reason to start afresh.
-  if (paths.empty()) {
-    std::ranges::copy_if(contents.without_index, std::back_inserter(paths), [&](const std::string& path) {
-      return !is_file(*storage_, mark_path(path)) && !is_file(*storage_, lock_path(path));
-    });
+  if (!paths.empty()) {
+    return paths;
+  }
+  // A save that died leaves its marker or its lock. Other data has lost its index, and is no reason to start afresh.
+  for (const auto& [path, at] : inventory_.value().paths()) {
+    if (step_of(path) && at.has(FileRole::kShard) && !at.has(FileRole::kMarker) && !at.has(FileRole::kLock)) {
+      paths.push_back(path);
+    }
   }
   if (paths.empty() && !state_damage_.empty()) {
-    throw CorruptError(fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, delete that file",
-                                   state_damage_, quote(name_ + "-N")));
+    throw CorruptError(
+        fmt::format("{}, and the folder has no checkpoint called {}; to start afresh, move that file away",
+                    state_damage_, quote(series_.options().name + "-N")));
   }
   return paths;
 }
@@ -297,117 +269,106 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   for (const std::string& damaged : unreadable) {
     damaged_.insert(base_name(damaged));
   }
-  if (!is_of_series(path, name_)) {
-    warn(state_file_.io,
-         fmt::format("resuming from {}, as the folder has no checkpoint called {}", path, quote(name_ + "-N")));
-  } else if (const std::optional<Presence> found =
-                 is_dead_attempt(path) ? examine_checkpoint(*storage_, path) : std::nullopt) {
+  if (!is_of_series(path, series_.options().name)) {
+    warn(io(), fmt::format("resuming from {}, as the folder has no checkpoint called {}", path,
+                           quote(series_.options().name + "-N")));
+  } else if (inventory_.value().has(marker_path(save_path_of(path))) && std::ranges::count(listed(), path) == 0) {
     // The run now rests on it, so it is no leftover.
-    std::vector<KeptCheckpoint> kept = retention_.kept();
-    kept.push_back({path, found->modified});
-    retention_.set_kept(std::move(kept));
-    notes_[base_name(path)] = read_keep_notes(*storage_, path, state_file_.io);
+    dead_attempts_.erase(base_name(path));
+    retention_.kept.push_back({path, retention_.rules.clock()});
   }
   latest_ = path;
   best_ = rank_best(listed());
 }
 
-std::unique_ptr<SeriesSave> ManagedFolder::before_write(const std::string& path, const KeepNotes& notes) {
-  const Contents contents = list_contents();
-  if (std::ranges::count(contents.checkpoints, path) == 0) {
+void ManagedFolder::refuse_to_lose(const std::string& path, const KeepNotes& notes) const {
+  if (damaged_.contains(base_name(path))) {
+    return;
+  }
+  const KeepNotes old = notes_on(path);
+  if (old.pinned) {
+    refuse_to_overwrite_pin(series_.storage(), path, io());
+  }
+  const double before = old.metric.value_or(NAN);
+  const double now = notes.metric.value_or(NAN);
+  if (std::ranges::count(best_, path) != 0 && !(higher_is_better_ ? now >= before : now <= before)) {
+    throw InvalidArgumentError(
+        fmt::format("{} is one of the best, with the metric {}, so only a save with as good a metric can overwrite it",
+                    path, before));
+  }
+}
+
+void ManagedFolder::save(const std::string& path, const KeepNotes& notes, const std::function<void()>& write) {
+  refuse_to_lose(path, notes);
+  if (std::ranges::count(on_disk_, path) == 0) {
     unrecorded_ = path;
-  } else if (!damaged_.contains(base_name(path)) && !is_dead_attempt(path)) {
-    refuse_to_overwrite_pin(*storage_, path, state_file_.io);
-    const double old = notes_on(path).metric.value_or(NAN);
-    const double now = notes.metric.value_or(NAN);
-    if (std::ranges::count(best_, path) != 0 && !(higher_is_better_ ? now >= old : now <= old)) {
-      throw InvalidArgumentError(fmt::format(
-          "{} is one of the best, with the metric {}, so only a save with as good a metric can overwrite it", path,
-          old));
-    }
   }
-  clear_stray_notes(contents);
-  return std::make_unique<SeriesSave>(SaveTarget{path, name_, state_file_});
-}
-
-void ManagedFolder::clear_stray_notes(const Contents& contents) {
-  for (const std::string& file : contents.pending_notes) {
-    remove_quietly(*storage_, file);
-  }
-  const std::set<std::string> present(contents.checkpoints.begin(), contents.checkpoints.end());
-  for (const std::string& other : contents.with_notes) {
-    if (!present.contains(other)) {
-      remove_quietly(*storage_, other + std::string(kKeepNotesSuffix));
-      notes_.erase(base_name(other));
-    }
-  }
-}
-
-void ManagedFolder::record(SeriesSave& save, const std::string& path, const KeepNotes& notes) {
-  write_keep_notes(*storage_, path, notes, state_file_.durable);
-  damaged_.erase(base_name(path));
-  notes_.erase(base_name(path));
-  std::vector<std::string> before = listed();
-  std::erase_if(before, [&](const std::string& other) { return base_name(other) == base_name(path); });
-  before.push_back(path);
-  if (!notes.empty()) {
-    notes_[base_name(path)] = notes;
-  }
-  std::vector<std::string> best = rank_best(before);
-
-  const auto standing = [&](const std::string& other) {
-    if (damaged_.contains(base_name(other))) {
-      return Standing::kDamaged;
-    }
-    // A manager that was restarted without keep_best cannot tell which are the best, so it keeps all that may be.
-    const bool is_best = keep_best_ == 0 ? notes_on(other).metric.has_value() : std::ranges::count(best, other) != 0;
-    return is_best ? Standing::kProtected : Standing::kOrdinary;
-  };
-  try {
-    retention_.record(save, path, standing);
-  } catch (...) {
-    // Its number is not used up.
+  std::vector<std::string> ranked;
+  std::set<std::string> best;
+  const auto write_and_rank = [&] {
+    write();
+    damaged_.erase(base_name(path));
+    dead_attempts_.erase(base_name(path));
     notes_.erase(base_name(path));
-    remove_quietly(*storage_, path + std::string(kKeepNotesSuffix));
-    throw;
-  }
+    if (!notes.empty()) {
+      notes_[base_name(path)] = notes;
+    }
+    ranked = listed();
+    std::erase(ranked, path);
+    ranked.push_back(path);
+    std::ranges::move(rank_best(ranked), std::inserter(best, best.end()));
+    return path;
+  };
+  const auto class_of = [&](const std::string& other) {
+    // A manager that was restarted without keep_best cannot tell which are the best, so it keeps all that may be.
+    const bool is_best = keep_best_ == 0 ? notes_on(other).metric.has_value() : best.contains(other);
+    return damaged_.contains(base_name(other)) ? RetentionClass::kDamaged
+           : is_best                           ? RetentionClass::kProtected
+                                               : RetentionClass::kOrdinary;
+  };
+  series_.save({.prefix = path, .notes = notes, .class_of = class_of, .listed = &inventory_.value()}, retention_,
+               write_and_rank);
 
-  const std::vector<std::string> after = listed();
-  const std::set<std::string> still_listed(after.begin(), after.end());
-  for (const std::string& name : damaged_) {
-    before.push_back(path_here(name));
-  }
-  for (const std::string& other : before) {
+  recorded_ = listed();
+  const std::set<std::string> still_listed(recorded_.begin(), recorded_.end());
+  std::ranges::transform(damaged_, std::back_inserter(ranked),
+                         [&](const std::string& name) { return path_here(name); });
+  for (const std::string& other : ranked) {
     if (!still_listed.contains(other) && notes_.erase(base_name(other)) != 0) {
-      remove_quietly(*storage_, other + std::string(kKeepNotesSuffix));
+      forget_metric_quietly(other);
     }
   }
-  recorded_.assign(after.rbegin(), after.rend());
+  best_ = rank_best(recorded_);
+  std::ranges::reverse(recorded_);
   state_damage_.clear();
-  state_version_ = state_version();
   unrecorded_.clear();
   latest_ = path;
-  best_ = std::move(best);
+  state_ = series_.state();
+}
+
+/// One that is preserved or damaged stays on disk, and must not be taken for one of the best again.
+void ManagedFolder::forget_metric_quietly(const std::string& path) {
+  try {
+    if (is_file(series_.storage(), notes_path(save_path_of(path))) &&
+        !is_file(series_.storage(), marker_path(save_path_of(path)))) {
+      forget_metric(series_.storage(), path, series_.options().state_file);
+    }
+  } catch (const Error& error) {
+    warn(io(), fmt::format("{} keeps its metric: {}", path, error.what()));
+  }
 }
 
 void ManagedFolder::set_pinned(const std::string& prefix, bool pinned) {
+  Storage& storage = series_.storage();
   const std::string path = path_here(prefix);
-  const bool is_here = folder_of(prefix).empty() ||
-                       resolved_checkpoint_path(*storage_, prefix) == resolved_checkpoint_path(*storage_, path);
-  if (!is_here || !step_in_series(path, name_) || !examine_checkpoint(*storage_, path)) {
-    throw NotFoundError(fmt::format("{} is not one of the checkpoints {}-N", prefix, path_here(name_)));
+  const bool is_here =
+      folder_of(prefix).empty() || resolved_checkpoint_path(storage, prefix) == resolved_checkpoint_path(storage, path);
+  if (!is_here || !step_of(path)) {
+    throw NotFoundError(
+        fmt::format("{} is not one of the checkpoints {}-N", prefix, path_here(series_.options().name)));
   }
-  KeepNotes notes = read_keep_notes(*storage_, path, state_file_.io);
-  notes.pinned = pinned;
-  if (pinned) {
-    // Or it might pass for a dead save's. The notes' sync covers this too.
-    storage_->remove(mark_path(path));
-  }
-  write_keep_notes(*storage_, path, notes, state_file_.durable);
-  notes_.erase(base_name(path));
-  if (!notes.empty()) {
-    notes_[base_name(path)] = notes;
-  }
+  train::set_pinned(storage, path, pinned, series_.options().state_file);
+  refresh();
 }
 
 }  // namespace tensorkeep::train

@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "series/keep_notes.h"
-#include "series/retention.h"
+#include "series/series.h"
 #include "tensorkeep/checkpoint_manager.h"
 
 namespace tensorkeep::train {
@@ -32,7 +31,7 @@ class ManagedFolder {
   /// Reads the state file, or the folder if that cannot be trusted.
   ManagedFolder(std::string directory, const ManagerOptions& options);
 
-  /// Catches up with what others have saved to the folder. It reads the state file only if that has changed.
+  /// Catches up with what others have saved or pinned. It lists the folder once.
   void refresh();
 
   FolderView view() const;
@@ -44,62 +43,52 @@ class ManagedFolder {
   /// Says that `path` was restored, after those that could not be read.
   void resumed(const std::string& path, const std::vector<std::string>& unreadable);
 
-  /// Begins a save to `path`. Throws InvalidArgumentError if `path` is pinned, or is one of the best and `notes` are
-  /// worse.
-  std::unique_ptr<SeriesSave> before_write(const std::string& path, const KeepNotes& notes);
+  /// Whether the folder has moved on since `refresh`, as FolderState::is_overtaken.
+  bool is_overtaken(int look) const;
 
-  /// Once its checkpoint is in place: writes the notes and the state file, and deletes the surplus.
-  void record(SeriesSave& save, const std::string& path, const KeepNotes& notes);
+  /// After `refresh`: Series::save to `path`. Throws InvalidArgumentError if `path` is pinned, or is one of the best
+  /// and `notes` are worse.
+  void save(const std::string& path, const KeepNotes& notes, const std::function<void()>& write);
 
   void set_pinned(const std::string& prefix, bool pinned);
 
  private:
-  /// What is in the folder under this manager's name, as paths of checkpoints.
-  struct Contents {
-    /// Those with an index or V1 files, by rising number.
-    std::vector<std::string> checkpoints;
-    std::set<std::string> without_index;
-    std::set<std::string> with_notes;
-    /// Unfinished notes, as paths of files.
-    std::vector<std::string> pending_notes;
-  };
-
-  Contents list_contents() const;
-  bool is_dead_attempt(const std::string& path) const;
-  std::optional<CheckpointState> read_trusted_state();
-  CheckpointState state_from(const Contents& contents) const;
-  std::string state_version() const;
-  void load(const Contents& contents);
-  void adopt(const std::optional<CheckpointState>& state, const Contents& contents);
-  void clear_stray_notes(const Contents& contents);
+  void look();
+  void load();
+  std::string distrust_of(const FolderState& state) const;
+  void take_charge(bool is_trusted);
   void choose_latest();
+  void refuse_to_lose(const std::string& path, const KeepNotes& notes) const;
+  void forget_metric_quietly(const std::string& path);
+  bool is_dead_attempt(const std::string& path) const;
   std::vector<std::string> rank_best(const std::vector<std::string>& paths) const;
   std::vector<std::string> listed() const;
-  const KeepNotes& notes_on(const std::string& path) const;
+  KeepNotes notes_on(const std::string& path) const;
+  std::optional<std::int64_t> step_of(const std::string& path) const;
   std::string path_here(const std::string& path) const;
+  const IoOptions& io() const { return series_.options().state_file.io; }
 
-  std::string directory_;
-  std::string name_;
-  std::optional<std::size_t> max_to_keep_;
+  Series series_;
+  Retention retention_;
   std::size_t keep_best_;
   bool higher_is_better_;
-  StateFileOptions state_file_;
-  std::shared_ptr<Storage> storage_;
-  Retention retention_;
-  /// What the state file named, newest first. A save replaces it with the retention's list.
+
+  /// The folder as last seen: its files, its state file, and this series' checkpoints by rising number.
+  std::optional<Inventory> inventory_;
+  std::optional<FolderState> state_;
+  std::vector<std::string> on_disk_;
+  /// What the state file named, newest first, or all on disk if it is not to be trusted.
   std::vector<std::string> recorded_;
   /// Why the state file is not to be trusted, until a save has replaced it.
   std::string state_damage_;
-  /// Of the state file as last read or written.
-  std::optional<std::string> state_version_;
-  std::int64_t highest_on_disk_ = INT64_MIN;
   /// A new checkpoint of ours that a failure kept out of the state file. Its number is not used up.
   std::string unrecorded_;
   std::string latest_;
   std::vector<std::string> best_;
-  /// These two go by base name.
+  /// These go by base name. The notes are as they are on disk, those of dead attempts included.
   std::map<std::string, KeepNotes> notes_;
   std::set<std::string> damaged_;
+  std::set<std::string> dead_attempts_;
 };
 
 }  // namespace tensorkeep::train

@@ -1,76 +1,82 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "tensorkeep/state_file.h"
+#include "folder/obsolete_files.h"
+#include "folder/path_lock.h"
+#include "series/series.h"
 
 namespace tensorkeep::train {
 
-/// Whether the checkpoint at `path` is called `series`, or that, a dash and a step.
-bool is_of_series(const std::string& path, std::string_view series);
-
-/// The step of a checkpoint that is called `series`, a dash and a step.
-std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series);
-
-/// See kMarkSuffix.
-std::string mark_path(const std::string& checkpoint, const StateFileOptions& state_file = {});
-
-struct SaveTarget {
-  std::string prefix;
-  /// The base name that it has without its step: "ckpt" for `run/ckpt-7`.
-  std::string series;
-  StateFileOptions state_file{};
-  /// As in RemoveOptions.
-  std::string meta_graph_suffix{};
-  /// Such a save can take no other's place in one step.
-  bool is_sharded_v1 = false;
+/// What a marker that nobody holds says about the files beside it.
+enum class MarkerVerdict {
+  /// They are the series' own, and nothing keeps them.
+  kUnlisted,
+  /// What is unfinished is the series' own, but a state file may once have listed a whole checkpoint there.
+  kInDoubt,
+  /// Nothing: the checkpoint is listed, or the state file is too damaged to tell.
+  kListed,
 };
 
-/// One save of a Saver or a manager, from before its first file until the old checkpoints are gone. Wherever it dies,
-/// marks tell the next one what it left.
+/// `marked` is the marker's time.
+MarkerVerdict judge_marker(Storage& storage, const FolderState& state, const PathSurvey& survey, double marked);
+
+/// The markers of one save of a Series, and the deletions that they guard.
+///
+/// Retention deletes only what the state file lists, so a crash could strand a checkpoint at two moments: after it is
+/// written and before it is listed, and after it is unlisted and before it is deleted. A marker covers each. It is on
+/// disk before the moment begins and goes only after it ends, so whatever the next save finds under a marker, unlisted,
+/// is the series' to delete. A save never marks a path at which something else already is.
+///
+/// A pin and a deletion may cross. A pin writes its notes and then removes the marker, under the path's lock. A save
+/// writes the marker and then reads the notes, and deletes only if the marker is still there under that lock. So one of
+/// them always sees the other.
 class SeriesSave {
  public:
-  /// Makes the folder, clears the unfinished files of the series' dead saves, and marks the prefix unless something
-  /// else is there. Throws IoError if another such save to the prefix is running.
-  explicit SeriesSave(SaveTarget target);
+  /// Makes the folder, clears the unfinished files of the series' dead saves, and marks the prefix. Throws IoError if
+  /// another such save to the prefix is running. The arguments must outlive this object.
+  SeriesSave(Series& series, const SeriesRequest& request);
 
-  /// Takes the mark back if the save failed and left no checkpoint.
+  /// Takes the marker back if the save failed and left no checkpoint.
   ~SeriesSave();
   SeriesSave(const SeriesSave&) = delete;
   SeriesSave& operator=(const SeriesSave&) = delete;
 
-  const SaveTarget& target() const { return target_; }
+  /// From before the new checkpoint.
+  const Inventory& inventory() const { return *inventory_; }
 
-  /// Once the checkpoint is in place: marks `surplus`, which lies in the same folder, and replaces the state file.
-  /// `next_state` may read the old one, which on a file system no other save replaces meanwhile.
-  void publish(const std::function<CheckpointState()>& next_state, std::vector<std::string> surplus = {});
+  /// Returns false if some have been pinned since they were classified. It then makes those of `entries` protected.
+  bool mark_surplus(const std::vector<std::string>& surplus, std::vector<KeptCheckpoint>& entries);
 
-  /// After `publish`: deletes the surplus, and the whole checkpoints of dead saves unless they pass
-  /// `is_wanted`. A failure is a warning, and the next save tries again.
-  void finish(const std::function<bool(const std::string& path)>& is_wanted = nullptr);
+  /// Replaces the state file. On a file system no other save does so from the call of `next_state` on.
+  void publish(const std::function<CheckpointState()>& next_state);
+
+  /// After `publish`: deletes the surplus, and the whole checkpoints of dead saves that are not among `entries` and of
+  /// no concern to the owner.
+  void remove(const std::vector<std::string>& surplus, const std::vector<KeptCheckpoint>& entries);
 
  private:
-  void clear_dead_ones();
-  void take_over(const std::string& prefix);
-  std::vector<std::string> settle_mark(const std::string& prefix);
-  void mark(const std::string& checkpoint);
-  void sync();
+  bool is_series_path(const std::string& path) const;
+  void clear_dead_saves();
+  void resolve_marker(const Inventory& inventory, const std::string& prefix, bool must_go);
+  void remove_if_marked(const std::string& path);
+  std::string marker_of(const std::string& path) const;
+  void sync() const;
   void warn_of_failure(std::string_view consequence, const std::function<void()>& action) const;
 
-  SaveTarget target_;
-  std::string folder_;
-  std::shared_ptr<Storage> storage_;
-  /// Tells other processes that the mark is not a dead save's.
-  std::unique_ptr<StorageLock> lock_;
+  Series& series_;
+  const SeriesRequest& request_;
+  Storage& storage_;
+  const StateFileOptions& options_;
+  std::string prefix_;
+  /// Tells other processes that the marker is not a dead save's.
+  std::optional<PathLock> lock_;
+  std::optional<Inventory> inventory_;
   /// Whole, marked and unlisted. They stay until the new checkpoint is on record, since they may be all there is.
-  std::vector<std::string> strays_;
-  std::vector<std::string> surplus_;
+  std::vector<std::string> orphans_;
   bool is_published_ = false;
 };
 

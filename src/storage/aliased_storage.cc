@@ -27,6 +27,9 @@ class AliasedStorage : public Storage {
   bool link(const std::string& from, const std::string& to) override { return files_->link(local_(from), local_(to)); }
   std::unique_ptr<StorageLock> try_lock(const std::string& path) override { return files_->try_lock(local_(path)); }
   bool is_locked(const std::string& path) override { return files_->is_locked(local_(path)); }
+  void copy_permissions(const std::string& from, const std::string& to) override {
+    files_->copy_permissions(local_(from), local_(to));
+  }
   std::string canonical(const std::string& path) override { return scheme_ + files_->canonical(local_(path)); }
 
  private:

@@ -12,14 +12,12 @@
 namespace tensorkeep {
 namespace {
 
-/// A folder that is still empty may have just been made, by the caller or by a save that was killed, and not synced.
-void sync_name_if_empty(Storage& storage, const std::string& folder) {
+/// Saving needs no right to read the folders above.
+template <typename Action>
+void ignore_denial(const Action& action) {
   try {
-    if (!folder.empty() && folder != "/" && storage.list(folder).empty()) {
-      storage.sync_folder(folder_of(folder));
-    }
+    action();
   } catch (const IoError& error) {
-    // Saving needs no right to read the folders above.
     if (error.error_number() != EACCES) {
       throw;
     }
@@ -80,22 +78,32 @@ void write_file(Storage& storage, const std::string& path, std::string_view cont
   file->close();
 }
 
-void make_folders(Storage& storage, const std::string& folder, bool durable) {
-  if (!storage.traits().is_file_system) {
-    return;
-  }
+bool make_folders(Storage& storage, const std::string& folder, bool durable) {
   std::vector<std::string> missing;
-  for (std::string path = folder; !path.empty() && path != "/" && !storage.status(path); path = folder_of(path)) {
+  for (std::string path = folder;
+       storage.traits().is_file_system && !path.empty() && path != "/" && !storage.status(path);
+       path = folder_of(path)) {
     missing.push_back(path);
   }
-  if (durable) {
-    sync_name_if_empty(storage, missing.empty() ? folder : folder_of(missing.back()));
+  if (durable && !missing.empty()) {
+    ignore_denial([&] {
+      if (storage.list(folder_of(missing.back())).empty()) {
+        sync_folder_name(storage, folder_of(missing.back()));
+      }
+    });
   }
   for (auto path = missing.rbegin(); path != missing.rend(); ++path) {
     storage.make_folder(*path);
     if (durable) {
       storage.sync_folder(folder_of(*path));
     }
+  }
+  return !missing.empty();
+}
+
+void sync_folder_name(Storage& storage, const std::string& folder) {
+  if (storage.traits().is_file_system && !folder.empty() && folder != "/") {
+    ignore_denial([&] { storage.sync_folder(folder_of(folder.substr(0, folder.find_last_not_of('/') + 1))); });
   }
 }
 

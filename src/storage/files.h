@@ -36,8 +36,13 @@ std::string read_file(Storage& storage, const std::string& path, std::uint64_t l
 /// Creates, fills and closes a file.
 void write_file(Storage& storage, const std::string& path, std::string_view contents, bool durable);
 
-/// Makes `folder` and its missing parents; if `durable`, so that they survive a power loss.
-void make_folders(Storage& storage, const std::string& folder, bool durable);
+/// Makes `folder` and its missing parents; if `durable`, so that they survive a power loss. Returns whether any was
+/// missing.
+bool make_folders(Storage& storage, const std::string& folder, bool durable);
+
+/// For a folder that is still empty: it may have just been made, by the caller or by a save that was killed, and not be
+/// synced into its parent.
+void sync_folder_name(Storage& storage, const std::string& folder);
 
 /// For clean-up on the way out of a failure, where the first error is the one to report.
 void remove_quietly(Storage& storage, const std::string& path) noexcept;

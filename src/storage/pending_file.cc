@@ -66,6 +66,7 @@ void PendingFile::publish() {
 
 void publish_file(Storage& storage, const std::string& path, std::string_view contents, bool durable) {
   PendingFile pending(storage, path, contents.size(), durable);
+  storage.copy_permissions(path, pending.path());
   pending.file().write(0, contents);
   pending.publish();
 }

@@ -30,6 +30,9 @@ class PendingFile {
 
   WritableFile& file() { return *file_; }
 
+  /// Where the file is being written.
+  const std::string& path() const { return temporary_path_.empty() ? path_ : temporary_path_; }
+
   /// Does all that can be done without showing the file: on a file system, syncs and closes it. Optional.
   void finish();
 
@@ -45,7 +48,7 @@ class PendingFile {
   std::unique_ptr<WritableFile> file_;
 };
 
-/// Replaces the file at `path` with `contents` in one step.
+/// Replaces the file at `path` with `contents` in one step, and keeps its permissions.
 void publish_file(Storage& storage, const std::string& path, std::string_view contents, bool durable);
 
 }  // namespace tensorkeep

@@ -12,13 +12,18 @@ file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
 add_executable(reliability_test ${tests} system_calls.cc)
 target_link_libraries(reliability_test PRIVATE crash_scenarios GTest::gmock_main)
 string(LENGTH "${TENSORKEEP_SANITIZE}" sanitizer_name_length)
-target_compile_definitions(reliability_test PRIVATE TENSORKEEP_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings"
-                                                    TENSORKEEP_SANITIZED=$<BOOL:${sanitizer_name_length}>)
+target_compile_definitions(crash_scenarios PUBLIC TENSORKEEP_SANITIZED=$<BOOL:${sanitizer_name_length}>)
+target_compile_definitions(reliability_test PRIVATE TENSORKEEP_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings")
 foreach(call open pread pwrite fallocate fsync close flock stat fstat mkdir rename link remove)
   target_link_options(reliability_test PRIVATE LINKER:--wrap=${call})
 endforeach()
-add_test(NAME reliability COMMAND reliability_test --gtest_brief=1)
-set_tests_properties(reliability PROPERTIES LABELS unit)
+# One process for each test, so that they spread over the processors.
+include(GoogleTest)
+gtest_discover_tests(reliability_test TEST_FILTER "-Concurrent*" EXTRA_ARGS --gtest_brief=1 DISCOVERY_MODE PRE_TEST
+                     PROPERTIES LABELS unit)
+add_test(NAME concurrent_saves COMMAND reliability_test --gtest_brief=1 --gtest_filter=Concurrent*)
+set_tests_properties(concurrent_saves PROPERTIES LABELS "unit;threads")
+add_dependencies(threaded_tests reliability_test)
 add_dependencies(unit_tests reliability_test)
 
 # For tests/python/reliability/test_reliability.py, which has TensorFlow read what it writes.

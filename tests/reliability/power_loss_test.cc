@@ -117,7 +117,12 @@ TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
   // manager's notes, an index that is hidden or unlisted, the lock of a new V2 checkpoint. In all others, every sync is
   // needed.
   const std::map<std::string, int> spare_syncs = {{"V2, new", 1},
-                                                  {"V2 over V1", 1},
+                                                  {"V2 over V1", 3},
+                                                  {"V2 over sharded V1", 2},
+                                                  {"V2 over sharded safetensors", 2},
+                                                  {"V1 over sharded V1", 1},
+                                                  {"sharded safetensors, new", 1},
+                                                  {"sharded safetensors over V2", 1},
                                                   {"sharded V2, new", 1},
                                                   {"manager, first save", 2},
                                                   {"sharded V1, new", 1},
@@ -126,8 +131,8 @@ TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
                                                   {"Saver, first save", 4},
                                                   {"Saver with retention and .meta", 5},
                                                   {"Saver with retention, sharded", 3},
-                                                  {"Saver with retention, V1", 1},
-                                                  {"Saver with retention, sharded V1", 2},
+                                                  {"Saver with retention, V1", 3},
+                                                  {"Saver with retention, sharded V1", 4},
                                                   {"manager with retention", 3},
                                                   {"manager in the background, keeping the best", 5}};
   int syncs = 0;

@@ -10,9 +10,8 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "codec/object_graph.h"
-#include "folder/checkpoint_files.h"
+#include "folder/inventory.h"
 #include "formats/file_names.h"
-#include "series/keep_notes.h"
 #include "storage/paths.h"
 #include "tensorkeep/state_file.h"
 
@@ -45,7 +44,7 @@ std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
   const std::optional<train::CheckpointState> state = train::get_checkpoint_state(site.folder, {.io = site.io});
   for (const std::string& path : state ? state->all_model_checkpoint_paths : std::vector<std::string>()) {
     add_files_of(Reader::open(path, {.io = site.io}), files);
-    files.insert({prefix_of(path) + ".meta", path + std::string(train::kKeepNotesSuffix)});
+    files.insert({save_path_of(path) + ".meta", notes_path(path)});
   }
   return files;
 }
@@ -54,7 +53,7 @@ std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
 std::set<std::string> files_without_a_state_file(const Site& site, const Scenario& scenario) {
   std::set<std::string> files;
   if (scenario.checkpoint.empty() && !train::get_checkpoint_state(site.folder, {.io = site.io})) {
-    for (const CheckpointFiles& found : list_checkpoints(*site.io.storage, site.folder)) {
+    for (const Location& found : Inventory(*site.io.storage, site.folder).checkpoints()) {
       if (train::checkpoint_exists(found.path, site.io)) {
         add_files_of(Reader::open(found.path, {.io = site.io}), files);
       }
@@ -109,6 +108,14 @@ const std::vector<Scenario>& all_scenarios() {
   static const std::vector<Scenario> scenarios = [] {
     std::vector<Scenario> all = writer_scenarios();
     std::ranges::move(training_scenarios(), std::back_inserter(all));
+    // A sanitizer looks for faults of memory, which a sample of the scenarios shows as well as all.
+    if (TENSORKEEP_SANITIZED) {
+      std::vector<Scenario> sample = {all[0]};
+      for (std::size_t index = 1; index < all.size(); index += 4) {
+        sample.push_back(all[index]);
+      }
+      return sample;
+    }
     return all;
   }();
   return scenarios;

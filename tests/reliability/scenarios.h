@@ -51,6 +51,8 @@ struct Scenario {
   DiskKind disk = DiskKind::kFileSystem;
   /// Sharded V1 refuses to replace a whole checkpoint.
   bool overwrites = true;
+  /// If storage fails to remove an old shard here, nothing proves later that it was this path's, so it stays.
+  bool may_strand_shards = false;
 
   int old_version() const { return static_cast<int>(earlier.size()); }
   int new_version() const { return old_version() + 1; }

@@ -80,18 +80,20 @@ class SimulatedDisk::Output : public WritableFile {
   bool durable_;
 };
 
-class SimulatedDisk::Claim : public StorageLock {
+class SimulatedDisk::Lock : public StorageLock {
  public:
-  Claim(SimulatedDisk& disk, std::string path) : disk_(disk), path_(std::move(path)) {
+  Lock(SimulatedDisk& disk, std::string path) : disk_(disk), path_(std::move(path)) {
     disk_.locked_.insert(path_);
     if (!disk_.state_.find(path_)) {
       disk_.set_name(path_, disk_.state_.add({.synced = true}));
     }
   }
 
-  ~Claim() override {
+  ~Lock() override {
     const std::lock_guard lock(disk_.mutex_);
-    disk_.set_name(path_, std::nullopt);
+    if (!disk_.keeps_lock_files) {
+      disk_.set_name(path_, std::nullopt);
+    }
     disk_.locked_.erase(path_);
   }
 
@@ -206,14 +208,20 @@ bool SimulatedDisk::link(const std::string& from, const std::string& to) {
 }
 
 std::unique_ptr<StorageLock> SimulatedDisk::try_lock(const std::string& path) {
-  std::unique_ptr<StorageLock> claim;
+  std::unique_ptr<StorageLock> lock;
   take({"lock", path, true}, [&] {
     if (kind_ != DiskKind::kObjectStore) {
       require(folder_of(path));
     }
-    claim = locked_.contains(path) ? nullptr : std::make_unique<Claim>(*this, path);
+    lock = locked_.contains(path) ? nullptr : std::make_unique<Lock>(*this, path);
   });
-  return claim;
+  return lock;
+}
+
+bool SimulatedDisk::is_locked(const std::string& path) {
+  bool is_held = false;
+  take({"is_locked", path}, [&] { is_held = locked_.contains(path); });
+  return is_held;
 }
 
 void SimulatedDisk::take(const DiskStep& step, const std::function<void()>& action) {

@@ -44,6 +44,9 @@ class SimulatedDisk : public Storage {
   /// Asked at each sync of a file or folder. True reports success and syncs nothing.
   std::function<bool(const std::string& path)> ignores_sync;
 
+  /// Whether releasing a lock fails to remove its file, as when the disk has failed or the process is dead.
+  bool keeps_lock_files = false;
+
   /// Leads here, with one thread so that the steps come in a fixed order, and collects the warnings.
   IoOptions io();
 
@@ -64,11 +67,12 @@ class SimulatedDisk : public Storage {
   void rename(const std::string& from, const std::string& to) override;
   bool link(const std::string& from, const std::string& to) override;
   std::unique_ptr<StorageLock> try_lock(const std::string& path) override;
+  bool is_locked(const std::string& path) override;
 
  private:
   class Input;
   class Output;
-  class Claim;
+  class Lock;
 
   /// Runs `action` under the mutex, between the two hooks.
   void take(const DiskStep& step, const std::function<void()>& action);

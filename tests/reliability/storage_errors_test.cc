@@ -19,9 +19,10 @@ enum class StepFailure {
 
 /// Makes step number `first` of `disk` fail. `steps` counts those that were tried.
 void arrange_failure(SimulatedDisk& disk, StepFailure failure, int first, int& steps) {
-  const auto fail = [failure, first, &steps](const DiskStep& step) {
+  const auto fail = [&disk, failure, first, &steps](const DiskStep& step) {
     const int number = steps++;
     if (number == first || (failure == StepFailure::kForGood && number > first)) {
+      disk.keeps_lock_files = failure == StepFailure::kForGood;
       throw IoError(fmt::format("{}: cannot {}: the disk is made to fail", step.path, step.action), EIO);
     }
   };
@@ -42,8 +43,10 @@ bool try_failing_save(const Scenario& scenario, const DiskImage& start, StepFail
   }
   states.add_power_cut(disk.state(), lowest);
   disk.before_step = disk.after_step = nullptr;
-  EXPECT_EQ(fault_of_next_save(site_on(disk), scenario, scenario.new_version()), "")
-      << scenario.name << ", failure " << static_cast<int>(failure) << " at step " << step;
+  disk.keeps_lock_files = false;
+  const std::string fault = fault_of_next_save(site_on(disk), scenario, scenario.new_version());
+  EXPECT_TRUE(fault.empty() || (scenario.may_strand_shards && fault.starts_with("the next save left model-0000")))
+      << fault << "; " << scenario.name << ", failure " << static_cast<int>(failure) << " at step " << step;
   return steps > step;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "folder/checkpoint_files.h"
 #include "reliability/training_run.h"
 #include "storage/files.h"
 #include "storage/paths.h"

@@ -25,6 +25,8 @@ LoadVersion by_reader(const std::string& name) {
   };
 }
 
+bool has_shards_of_use_alone(const WriteOptions& how) { return how.shards > 0 && how.format != Format::kV2; }
+
 /// Saves to `name` with `next`, over what `first` saved there if it is given.
 Scenario writer_scenario(std::string title, const std::string& name, const std::optional<WriteOptions>& first,
                          const WriteOptions& next, DiskKind disk = DiskKind::kFileSystem) {
@@ -36,7 +38,9 @@ Scenario writer_scenario(std::string title, const std::string& name, const std::
           .checkpoint = checkpoint,
           .loads = {by_reader(checkpoint)},
           .disk = disk,
-          .overwrites = !is_sharded_v1};
+          .overwrites = !is_sharded_v1,
+          .may_strand_shards =
+              first && name == "model" && (has_shards_of_use_alone(*first) || has_shards_of_use_alone(next))};
 }
 
 }  // namespace
@@ -59,13 +63,18 @@ std::vector<Scenario> writer_scenarios() {
       writer_scenario("sharded V2, new", "model", std::nullopt, sharded(v2, 2)),
       writer_scenario("sharded V2 over as many shards", "model", sharded(v2, 2), sharded(v2, 2)),
       writer_scenario("sharded V2 over more shards", "model", sharded(v2, 3), sharded(v2, 2)),
+      writer_scenario("V2 over sharded V1", "model", sharded(v1, 2), v2),
+      writer_scenario("V2 over sharded safetensors", "model", sharded(safetensors, 2), v2),
       writer_scenario("V1, new", "model", std::nullopt, v1),
       writer_scenario("V1 over V1", "model", v1, v1),
       writer_scenario("V1 over V2", "model", v2, v1),
+      writer_scenario("V1 over sharded V1", "model", sharded(v1, 2), v1),
       writer_scenario("sharded V1, new", "model", std::nullopt, sharded(v1, 2)),
       writer_scenario("safetensors, new", file, std::nullopt, safetensors),
       writer_scenario("safetensors over safetensors", file, safetensors, safetensors),
       writer_scenario("safetensors over shards", file, sharded(safetensors, 2), safetensors),
+      writer_scenario("safetensors over V2", "model", v2, safetensors),
+      writer_scenario("sharded safetensors over V2", "model", v2, sharded(safetensors, 2)),
       writer_scenario("sharded safetensors, new", file, std::nullopt, sharded(safetensors, 2)),
       writer_scenario("sharded safetensors over one file", file, safetensors, sharded(safetensors, 2)),
       writer_scenario("sharded safetensors over shards", file, sharded(safetensors, 2), sharded(safetensors, 2)),

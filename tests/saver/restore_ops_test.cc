@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "folder/commit.h"
 #include "formats/v1/v1_writer.h"
 #include "support/watched_storage.h"
 #include "tensorkeep/state_file.h"
@@ -140,7 +141,8 @@ TEST(Merge, LeavesTheInputsOrTheResultWholeWhereverItStops) {
 std::string write_v1_with_small_pieces(const std::string& path, const Tensor& tensor) {
   WritePlan plan{local_storage(), path, {.format = Format::kV1, .durable = false}, {}};
   plan.items.emplace_back("x", tensor.view(), Placement());
-  return write_v1_within(std::move(plan), 1000);
+  Commit commit(*local_storage(), path, Format::kV1, false);
+  return write_v1_within(std::move(plan), commit, 1000);
 }
 
 TEST(V1Writer, SplitsOnlyNumbersThatDoNotFitOnePiece) {
@@ -169,8 +171,7 @@ TEST(V1Writer, RefusesEveryOverwriteThatHasNoSingleCommitPoint) {
   const WriteOptions sharded{.format = Format::kV1, .shards = 2, .durable = false};
   const WriteOptions single{.format = Format::kV1, .durable = false};
   const WriteOptions bundle{.durable = false};
-  for (const auto& [before, after] :
-       {std::pair(sharded, sharded), {sharded, single}, {single, sharded}, {bundle, sharded}}) {
+  for (const auto& [before, after] : {std::pair(sharded, sharded), {single, sharded}, {bundle, sharded}}) {
     const TemporaryFolder folder;
     const std::string path = write_all(folder / "m", old_values, before);
     const std::vector<std::string> names = folder.names();

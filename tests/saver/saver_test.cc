@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "series/retention.h"
 #include "support/watched_storage.h"
 #include "tensorkeep/state_file.h"
 #include "tensorkeep/warm_start.h"
@@ -132,7 +131,7 @@ TEST(Saver, WritesDataThenIndexThenStateAndOnlyThenDeletes) {
               testing::ElementsAre("create m-2.tk-unlisted", sync, sync, "create m-2.data-00000-of-00001", sync,
                                    "rename m-2.index", sync, "create m-1.tk-unlisted", sync, "rename checkpoint", sync,
                                    "remove m-1.index", sync, "remove m-1.data-00000-of-00001", sync,
-                                   "remove m-2.tk-unlisted", "remove m-1.tk-unlisted"));
+                                   "remove m-1.tk-unlisted", "remove m-2.tk-unlisted"));
 }
 
 struct SaverStyle {
@@ -193,44 +192,6 @@ TEST(Saver, AKillOrAnErrorAtAnyStepLeavesAWholeCheckpointAndTheNextSaveClearsUp)
       }
     }
   }
-}
-
-void save_and_record(train::Retention& retention, const std::string& prefix,
-                     const train::StandingOf& standing = nullptr) {
-  train::SeriesSave save({prefix, "m", {.durable = false}});
-  retention.record(save, write_all(prefix, {}, {.format = Format::kV1, .durable = false}), standing);
-}
-
-TEST(Retention, TheManagersRuleSparesSavesThatAreFarEnoughApart) {
-  const TemporaryFolder folder;
-  double now = 1e9;
-  const train::RetentionRules rules{.max_to_keep = 1, .spare_every_hours = 1, .clock = [&] { return now; }};
-  for (int minute = 30; minute <= 210; minute += 30) {
-    // A new one each time: the rule must carry on through the state file.
-    train::Retention retention(rules);
-    if (const auto state = train::get_checkpoint_state(folder.path())) {
-      retention.adopt(*state, folder.path(), "m", {});
-    }
-    now += 1800;
-    save_and_record(retention, folder / ("m-" + std::to_string(minute)));
-  }
-  EXPECT_THAT(folder.names(), testing::UnorderedElementsAre("checkpoint", "m-60", "m-120", "m-180", "m-210"));
-}
-
-TEST(Retention, ProtectedCheckpointsStayAndDamagedOnesDoNotCount) {
-  const TemporaryFolder folder;
-  train::Retention retention({.max_to_keep = 2});
-  for (const char* name : {"m-1", "m-2", "m-3", "m-4", "m-5"}) {
-    const auto standing = [](const std::string& path) {
-      return path.ends_with("m-1")   ? train::Standing::kProtected
-             : path.ends_with("m-4") ? train::Standing::kDamaged
-                                     : train::Standing::kOrdinary;
-    };
-    save_and_record(retention, folder / name, standing);
-  }
-  EXPECT_THAT(train::get_checkpoint_state(folder.path()).value().all_model_checkpoint_paths,
-              testing::ElementsAre(folder / "m-1", folder / "m-3", folder / "m-5"));
-  EXPECT_THAT(folder.names(), testing::ElementsAre("checkpoint", "m-1", "m-3", "m-4", "m-5"));
 }
 
 TEST(WarmStart, PatternsAreRe2AndMatchTheStartOfAName) {

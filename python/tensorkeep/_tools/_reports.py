@@ -67,6 +67,7 @@ class Problem:
         "not-finite",
         "state-file",
         "saved-model",
+        "unfinished-save",
     ]
     file: str
     description: str
@@ -113,7 +114,7 @@ class Salvage:
 class TidyStep:
     """One thing that `tidy` does, would do, or refrains from."""
 
-    action: Literal["remove", "rewrite", "keep"]
+    action: Literal["remove", "rewrite", "keep", "finish"]
     path: str
     reason: str
     nbytes: int

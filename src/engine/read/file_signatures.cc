@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "formats/file_names.h"
+#include "codec/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/error.h"
@@ -128,15 +128,8 @@ std::optional<ForeignFile> identify_by_name(std::string_view name, std::string_v
   return std::nullopt;
 }
 
-/// The first byte of the value under the empty key with which a table begins: it tells V1 (field 1, a message) from a
-/// V2 index (field 1, a number). 0 if `head` does not begin that way.
-char first_table_tag(std::string_view head) {
-  if (!head.starts_with(magic_bytes("\0\0"))) {
-    return 0;
-  }
-  const auto* size_end = std::find_if(head.begin() + 2, head.end(), [](unsigned char c) { return c < 0x80; });
-  return head.end() - size_end >= 2 && *size_end != 0 ? size_end[1] : '\0';
-}
+/// Whether `path` is named like a data file of V2, which has no header.
+bool holds_bare_data(std::string_view path) { return mentions(base_name(path), ".data-"); }
 
 std::optional<ForeignFile> identify_head(const std::string& path, std::string_view head) {
   if (head.empty()) {
@@ -154,14 +147,14 @@ std::optional<ForeignFile> identify_head(const std::string& path, std::string_vi
     }
   }
   // The rest could be the first numbers of a sound data file.
-  if (parse_data_path(path)) {
+  if (holds_bare_data(path)) {
     return std::nullopt;
   }
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     return ForeignFile{"zeros where its header should be, as after an unfinished download or a power loss",
                        "download it again", true};
   }
-  if (first_table_tag(head) == '\x08' && !path.ends_with(kIndexSuffix)) {
+  if (format::first_table_tag(head) == format::kV2IndexTag && !path.ends_with(".index")) {
     return ForeignFile{"the index of a V2 checkpoint under another name",
                        "call it P.index, where P.data-00000-of-00001 is its data file"};
   }
@@ -181,20 +174,7 @@ std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::st
 std::string diagnose_file(Storage& storage, const std::string& path) {
   const std::optional<ForeignFile> found = identify_foreign_file(storage, path);
   return found ? fmt::format("it is {}; {}", found->what, found->next_step)
-               : std::string(parse_data_path(path) ? kVerifyHint : "");
-}
-
-FileContents sniff_file(Storage& storage, const std::string& path) {
-  const std::string head = read_head(*storage.open(path));
-  if (first_table_tag(head) == '\x0a') {
-    return FileContents::kV1Table;
-  }
-  // The high half of the header's length, and the brace that opens it.
-  if (head.size() > 8 && std::string_view(head).substr(4).starts_with(magic_bytes("\0\0\0\0{"))) {
-    return FileContents::kSafetensors;
-  }
-  return is_plain_text(head) && mentions(head, "model_checkpoint_path") ? FileContents::kStateFile
-                                                                        : FileContents::kOther;
+               : std::string(holds_bare_data(path) ? kVerifyHint : "");
 }
 
 }  // namespace tensorkeep

@@ -30,9 +30,4 @@ constexpr std::string_view kVerifyHint = "`tensorkeep verify` tells a cut downlo
 /// for a V2 data file, and "" for any other.
 std::string diagnose_file(Storage& storage, const std::string& path);
 
-enum class FileContents { kOther, kV1Table, kSafetensors, kStateFile };
-
-/// Which of tensorkeep's own kinds of file `path` begins like. It may still be damaged further on.
-FileContents sniff_file(Storage& storage, const std::string& path);
-
 }  // namespace tensorkeep

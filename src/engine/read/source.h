@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "engine/read/file_table.h"
 #include "engine/read/piece_read.h"
 #include "tensorkeep/reader.h"
+#include "tensorkeep/repair.h"
 
 namespace tensorkeep {
 
@@ -37,17 +39,14 @@ class Source {
   /// Whether `read` checks a piece against a checksum that the catalogue does not have, such as that of a zip member.
   virtual bool has_outer_checksum(const format::Piece& /*piece*/) const { return false; }
 
+  /// What is wrong with the files, though it need cost no tensor that is listed. Opening warns of each.
+  virtual std::vector<Problem> flaws() const { return {}; }
+
+  /// The keys of the metadata that other programs put in the files.
+  virtual std::set<std::string> metadata_keys() const { return {}; }
+
   /// Whether the checkpoint's path no longer leads to what was opened.
   virtual bool replaced() const = 0;
 };
-
-/// Opens a V2 checkpoint.
-std::unique_ptr<Source> open_bundle(const std::shared_ptr<Storage>& storage, const std::string& prefix);
-
-/// Opens V1 files as one checkpoint. Files that disagree about a tensor make that tensor unreadable.
-std::unique_ptr<Source> open_v1_files(const std::shared_ptr<Storage>& storage, std::vector<std::string> paths);
-
-/// Opens a safetensors file, or the JSON index of several.
-std::unique_ptr<Source> open_safetensors(const std::shared_ptr<Storage>& storage, const std::string& path);
 
 }  // namespace tensorkeep

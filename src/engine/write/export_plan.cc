@@ -4,13 +4,9 @@
 
 #include <map>
 
-#include "codec/json_walk.h"
-#include "codec/npy.h"
-#include "codec/zip.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/read/slice_map.h"
-#include "formats/safetensors/safetensors.h"
 #include "tensor/allocation.h"
 #include "tensor/copy.h"
 
@@ -64,40 +60,15 @@ void join_sliced_items(std::vector<WriteItem>& items) {
   }
 }
 
-std::string npz_obstacle(std::string_view name, const Shape& shape) {
-  constexpr std::size_t kNumpyRank = 64;
-  if (name.find('\0') != std::string_view::npos) {
-    return "its name has a NUL character";
-  }
-  if (name.size() + std::string_view(".npy").size() > format::kLongestZipName) {
-    return "its name is too long";
-  }
-  return shape.size() > kNumpyRank ? fmt::format("it has more than {} axes", kNumpyRank) : "";
-}
-
 }  // namespace
 
-std::string export_obstacle(Format format, std::string_view name, DType dtype, const Shape& shape) {
-  const bool is_npz = format == Format::kNpz;
-  if (is_npz ? !format::npy_header(dtype, {}) : !format::safetensors_dtype(dtype)) {
-    return fmt::format("it is {}", dtype_name(dtype));
-  }
-  if (!format::is_utf8(name)) {
-    return "its name is not UTF-8";
-  }
-  if (is_npz) {
-    return npz_obstacle(name, shape);
-  }
-  return name == format::kSafetensorsMetadataKey ? "the format reserves that name" : "";
-}
-
-void prepare_export(WritePlan& plan) {
+void prepare_export(WritePlan& plan, const Obstacle& obstacle) {
   with_context([&] { return plan.path; }, [&] { join_sliced_items(plan.items); });
   const Format format = plan.options.format;
   std::vector<std::string> refused;
   std::vector<std::string> quantized;
   for (const WriteItem& item : plan.items) {
-    if (const std::string why = export_obstacle(format, item.name(), item.dtype(), item.shape()); !why.empty()) {
+    if (const std::string why = obstacle(item.name(), item.dtype(), item.shape()); !why.empty()) {
       refused.push_back(fmt::format("{} ({})", quote(item.name()), why));
     } else if (dtype_name(item.dtype()).starts_with('q')) {
       quantized.push_back(fmt::format("{} ({})", quote(item.name()), dtype_name(item.dtype())));

@@ -97,14 +97,4 @@ void refuse_holes(std::span<const WriteItem> items);
 /// them.
 int assign_shards(WritePlan& plan, bool may_slice);
 
-/// Each of these writes and publishes a plan whose pieces have passed check_pieces, and returns the path that opens it.
-std::string write_bundle(WritePlan plan);
-std::string write_v1(WritePlan plan);
-std::string write_safetensors(WritePlan plan);
-std::string write_npz(WritePlan plan);
-
-/// Like write_bundle, together with the other ranks of `plan.options.group`. The pieces are not checked yet, and
-/// `local_failure` is any error that this rank has met so far: every rank must hear of either.
-std::string write_bundle_together(WritePlan plan, const std::exception_ptr& local_failure);
-
 }  // namespace tensorkeep

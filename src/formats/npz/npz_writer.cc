@@ -1,15 +1,17 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "codec/checksums.h"
+#include "codec/json_walk.h"
 #include "codec/npy.h"
+#include "codec/wire.h"
 #include "codec/zip.h"
 #include "core/parallel.h"
 #include "core/text.h"
+#include "engine/driver.h"
 #include "engine/write/export_plan.h"
-#include "folder/commit.h"
-#include "storage/pending_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -66,19 +68,57 @@ void write_npz_archive(const WritePlan& plan, WritableFile& file) {
   put(small_writes);
 }
 
-}  // namespace
+std::string npz_obstacle(std::string_view name, DType dtype, const Shape& shape) {
+  constexpr std::size_t kNumpyRank = 64;
+  if (!format::npy_header(dtype, {})) {
+    return fmt::format("it is {}", dtype_name(dtype));
+  }
+  if (!format::is_utf8(name)) {
+    return "its name is not UTF-8";
+  }
+  if (name.find('\0') != std::string_view::npos) {
+    return "its name has a NUL character";
+  }
+  if (name.size() + std::string_view(".npy").size() > format::kLongestZipName) {
+    return "its name is too long";
+  }
+  // Programs that unpack archives take either slash, and a letter with a colon, for part of a path.
+  std::string as_path(name);
+  std::ranges::replace(as_path, '\\', '/');
+  if (as_path.starts_with('/') || ('/' + as_path).find("/../") != std::string::npos || as_path.find(":/") == 1) {
+    return "unpacking the archive would take its name for a path outside the folder";
+  }
+  return shape.size() > kNumpyRank ? fmt::format("it has more than {} axes", kNumpyRank) : "";
+}
 
-std::string write_npz(WritePlan plan) {
-  prepare_export(plan);
+std::string write_npz(WritePlan plan, Staging& staging) {
+  prepare_export(plan, npz_obstacle);
   refuse_ambiguous_npz_names(plan);
   if (assign_shards(plan, false) > 1) {
     throw InvalidArgumentError(fmt::format("{}: npz is always one file, so it cannot be sharded", plan.path));
   }
-  const SaveClaim claim(*plan.storage, plan.path, plan.options.durable);
-  PendingFile pending(*plan.storage, plan.path, 0, plan.options.durable);
-  write_npz_archive(plan, pending.file());
-  pending.publish();
-  return plan.path;
+  staging.begin(0);
+  const std::unique_ptr<WritableFile> file = staging.create(0, 0);
+  write_npz_archive(plan, *file);
+  file->close();
+  return staging.publish(nullptr);
 }
+
+/// A zip archive whose first member is an array, or one with no members.
+bool is_npz(const FileHead& file) {
+  constexpr std::size_t kNameSizeAt = 26;
+  constexpr std::size_t kNameAt = 30;
+  if (!file.bytes.starts_with("PK\x03\x04") || file.bytes.size() < kNameAt) {
+    return file.bytes.starts_with("PK\x05\x06");
+  }
+  return file.bytes.substr(kNameAt, format::load_fixed<std::uint16_t>(&file.bytes[kNameSizeAt])).ends_with(".npy");
+}
+
+constexpr FormatWriter kNpzWriter{.write = write_npz, .obstacle = npz_obstacle};
+
+}  // namespace
+
+extern constexpr FormatDriver kNpzDriver{
+    .format = Format::kNpz, .name = "npz", .extension = ".npz", .recognises = is_npz, .writer = &kNpzWriter};
 
 }  // namespace tensorkeep

@@ -220,7 +220,8 @@ void attach_data_crcs(std::span<SafetensorsEntry> entries, std::span<const std::
   }
 }
 
-void require_tiled_data(std::span<const SafetensorsEntry> entries, std::uint64_t data_bytes) {
+/// Returns where the last tensor ends.
+std::uint64_t require_tiled_data(std::span<const SafetensorsEntry> entries) {
   std::vector<const SafetensorsEntry*> by_offset;
   by_offset.reserve(entries.size());
   for (const SafetensorsEntry& entry : entries) {
@@ -235,9 +236,7 @@ void require_tiled_data(std::span<const SafetensorsEntry> entries, std::uint64_t
     }
     end += entry->piece.size;
   }
-  if (end < data_bytes) {
-    throw CorruptError(fmt::format("it goes on for {} after its last tensor", counted(data_bytes - end, "byte")));
-  }
+  return end;
 }
 
 std::uint64_t read_header_length(std::uint64_t file_size, const RangeReader& read) {
@@ -280,13 +279,27 @@ std::optional<std::string_view> safetensors_dtype(DType dtype) {
   return found == kSafetensorsDTypes.end() ? std::nullopt : std::optional(found->word);
 }
 
+bool starts_like_safetensors(std::string_view head) {
+  // The high half of the header's length, and the brace that opens it.
+  return head.size() > kHeaderLengthBytes && head.substr(4).starts_with(std::string_view("\0\0\0\0{", 5));
+}
+
+bool starts_with_our_checksum(std::string_view head) {
+  return starts_like_safetensors(head) && head.substr(kHeaderLengthBytes).starts_with(kChecksummedOpening);
+}
+
+bool starts_like_json(std::string_view head) {
+  const std::size_t first = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  return first != std::string_view::npos && head[first] == '{' && !starts_like_safetensors(head);
+}
+
 SafetensorsHeader read_safetensors_header(std::uint64_t file_size, const RangeReader& read) {
   const std::uint64_t data_start = kHeaderLengthBytes + read_header_length(file_size, read);
   const std::string bytes = read(0, data_start);
   const std::optional<std::uint32_t> header_crc = verified_header_crc(bytes);
   SafetensorsHeaderParser parser;
   SafetensorsHeader header = parser.parse(std::string_view(bytes).substr(kHeaderLengthBytes));
-  require_tiled_data(header.entries, file_size - data_start);
+  header.surplus_bytes = file_size - data_start - std::min(require_tiled_data(header.entries), file_size - data_start);
   if (header_crc) {
     header.header_crc = header_crc;
     attach_data_crcs(header.entries, crcs_from_text(parser.data_crcs()));

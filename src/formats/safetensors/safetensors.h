@@ -36,7 +36,14 @@ struct SafetensorsHeader {
   std::optional<std::uint32_t> header_crc{};
   /// The keys of the metadata, less those that tensorkeep writes into every file.
   std::vector<std::string> metadata_keys{};
+  /// How far the file goes on after its last tensor, which the format forbids.
+  std::uint64_t surplus_bytes = 0;
 };
+
+/// What the first bytes of a file suggest: safetensors, safetensors that tensorkeep wrote, or a JSON object.
+bool starts_like_safetensors(std::string_view head);
+bool starts_with_our_checksum(std::string_view head);
+bool starts_like_json(std::string_view head);
 
 /// Throws CorruptError unless the header is sound and its tensors tile the data. The data may be cut short.
 SafetensorsHeader read_safetensors_header(std::uint64_t file_size, const RangeReader& read);

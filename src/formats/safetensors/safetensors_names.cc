@@ -5,45 +5,37 @@
 #include "formats/file_names.h"
 
 namespace tensorkeep {
-namespace {
-
-constexpr std::string_view kJsonIndexExtension = ".index.json";
-constexpr std::string_view kGenerationInfix = ".tk";
-
-std::string_view without_extension(std::string_view path, std::string_view extension) {
-  return path.ends_with(extension) ? path.substr(0, path.size() - extension.size()) : path;
-}
-
-}  // namespace
-
-std::string safetensors_index_path(std::string_view path) { return std::string(path).append(kJsonIndexExtension); }
-
-bool is_safetensors_index_path(std::string_view path) { return path.ends_with(kJsonIndexExtension); }
-
-std::string safetensors_single_path(std::string_view path) {
-  return std::string(without_extension(path, kJsonIndexExtension));
-}
 
 std::string safetensors_shard_path(std::string_view path, int shard, int count, int generation) {
-  return fmt::format("{}{}{}", v1_shard_path(without_extension(path, kSafetensorsExtension), shard + 1, count),
-                     generation == 0 ? "" : fmt::format("{}{}", kGenerationInfix, generation), kSafetensorsExtension);
+  path.remove_suffix(path.ends_with(kSafetensorsExtension) ? kSafetensorsExtension.size() : 0);
+  return fmt::format("{}{}{}", v1_shard_path(path, shard + 1, count),
+                     generation == 0 ? "" : fmt::format(".tk{}", generation), kSafetensorsExtension);
 }
 
-bool is_safetensors_shard_of(std::string_view candidate, std::string_view path) {
-  if (!candidate.ends_with(kSafetensorsExtension)) {
-    return false;
+std::optional<ShardName> parse_safetensors_shard(std::string_view file) {
+  if (!file.ends_with(kSafetensorsExtension)) {
+    return std::nullopt;
   }
-  std::string_view numbered = without_extension(candidate, kSafetensorsExtension);
-  const std::string_view before_digits = numbered.substr(0, numbered.find_last_not_of("0123456789") + 1);
-  if (before_digits.ends_with(kGenerationInfix) && before_digits.size() < numbered.size()) {
-    numbered = without_extension(before_digits, kGenerationInfix);
+  file.remove_suffix(kSafetensorsExtension.size());
+  const auto take_number = [&](std::string_view lead, std::size_t least_digits) -> std::optional<int> {
+    const std::string_view digits = file.substr(file.find_last_not_of("0123456789") + 1);
+    const std::string_view rest = file.substr(0, file.size() - digits.size());
+    if (digits.size() < least_digits || digits.size() > 9 || !rest.ends_with(lead)) {
+      return std::nullopt;
+    }
+    file = rest.substr(0, rest.size() - lead.size());
+    return std::stoi(std::string(digits));
+  };
+  take_number(".tk", 1);
+  // Without padding it is as likely to be `fold-1-of-5`.
+  constexpr std::size_t kPadded = 3;
+  const std::optional<int> count = take_number("-of-", kPadded);
+  const std::optional<int> number = count ? take_number("-", kPadded) : std::nullopt;
+  if (!count || !number || *count == 0) {
+    return std::nullopt;
   }
-  const std::string_view stem = without_extension(path, kSafetensorsExtension);
-  if (!numbered.starts_with(stem)) {
-    return false;
-  }
-  const std::optional<ShardName> name = parse_v1_shard_path(numbered.substr(stem.size()));
-  return name && name->prefix.empty();
+  file.remove_suffix(file.ends_with(kSafetensorsExtension) ? kSafetensorsExtension.size() : 0);
+  return ShardName{std::string(file).append(kSafetensorsExtension), *number - 1, *count};
 }
 
 }  // namespace tensorkeep

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <set>
-#include <string>
-
-#include "engine/read/source.h"
+#include "engine/driver.h"
 
 namespace tensorkeep {
 
-/// The keys of the metadata that other programs put in the files behind `source`; none unless it is safetensors.
-std::set<std::string> safetensors_metadata_keys(const Source& source);
+/// Opens a safetensors file, or the JSON index of several.
+std::unique_ptr<Source> open_safetensors(const std::shared_ptr<Storage>& storage, const Location& location);
+
+/// As FormatDriver::open_remains. It takes every tensor that a shard holds, whatever the index says.
+std::unique_ptr<Source> open_safetensors_remains(const std::shared_ptr<Storage>& storage, const Location& location);
 
 }  // namespace tensorkeep

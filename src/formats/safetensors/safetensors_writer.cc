@@ -1,3 +1,5 @@
+#include "formats/safetensors/safetensors_writer.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,7 +10,6 @@
 #include "engine/write/export_plan.h"
 #include "engine/write/raw_writer.h"
 #include "formats/safetensors/safetensors.h"
-#include "formats/safetensors/safetensors_commit.h"
 #include "formats/safetensors/safetensors_names.h"
 #include "storage/paths.h"
 
@@ -97,20 +98,29 @@ std::string encode_index_of(const std::string& path, std::span<const Safetensors
 
 }  // namespace
 
-std::string write_safetensors(WritePlan plan) {
-  prepare_export(plan);
+std::string safetensors_obstacle(std::string_view name, DType dtype, const Shape& /*shape*/) {
+  if (!format::safetensors_dtype(dtype)) {
+    return fmt::format("it is {}", dtype_name(dtype));
+  }
+  if (!format::is_utf8(name)) {
+    return "its name is not UTF-8";
+  }
+  return name == format::kSafetensorsMetadataKey ? "the format reserves that name" : "";
+}
+
+std::string write_safetensors(WritePlan plan, Staging& staging) {
+  prepare_export(plan, safetensors_obstacle);
   const int shards = assign_shards(plan, false);
-  const bool is_sharded = shards > 1 || is_safetensors_index_path(plan.path);
-  std::string path = safetensors_single_path(plan.path);
+  const bool names_index = plan.path.ends_with(kSafetensorsIndexSuffix);
+  const bool is_sharded = shards > 1 || names_index;
+  const std::string path = plan.path.substr(0, plan.path.size() - (names_index ? kSafetensorsIndexSuffix.size() : 0));
   if (const std::string name = base_name(path);
       is_sharded && (!format::is_utf8(name) || !format::may_name_safetensors_shard(name))) {
     throw InvalidArgumentError(fmt::format("{}: a JSON index cannot list shards that are named after it", plan.path));
   }
   std::vector<SafetensorsFile> files = lay_out_safetensors(plan, shards, is_sharded);
 
-  Storage& storage = *plan.storage;
-  const bool durable = plan.options.durable;
-  const bool in_order = !storage.traits().is_file_system;
+  const bool in_order = !plan.storage->traits().is_file_system;
   const int threads = thread_count(plan.options.io.threads);
   std::uint64_t data_bytes = 0;
   for (const WriteItem& item : plan.items) {
@@ -118,21 +128,13 @@ std::string write_safetensors(WritePlan plan) {
   }
   Progress progress(plan.options.io, in_order ? 2 * data_bytes : data_bytes);
 
-  SafetensorsCommit commit(storage, path, is_sharded ? static_cast<int>(files.size()) : 0, durable);
-  if (!is_sharded) {
-    PendingFile pending(storage, path, files[0].size(), durable);
-    files[0].write(pending.file(), in_order, threads, progress);
-    commit.commit_single(pending);
-    return path;
-  }
+  staging.begin(is_sharded ? static_cast<int>(files.size()) : 0);
   for (std::size_t shard = 0; shard < files.size(); ++shard) {
-    const std::unique_ptr<WritableFile> file =
-        storage.create(commit.staged_path(static_cast<int>(shard)), files[shard].size(), durable);
+    const std::unique_ptr<WritableFile> file = staging.create(static_cast<int>(shard), files[shard].size());
     files[shard].write(*file, in_order, threads, progress);
     file->close();
   }
-  commit.commit_shards([&](int generation) { return encode_index_of(path, files, data_bytes, generation); });
-  return safetensors_index_path(path);
+  return staging.publish([&](int generation) { return encode_index_of(path, files, data_bytes, generation); });
 }
 
 }  // namespace tensorkeep

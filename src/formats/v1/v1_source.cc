@@ -1,10 +1,11 @@
+#include "formats/v1/v1_source.h"
+
 #include <algorithm>
 
 #include "core/limits.h"
 #include "core/once_map.h"
 #include "engine/read/raw_reader.h"
 #include "engine/read/segment_reader.h"
-#include "engine/read/source.h"
 #include "formats/v1/tensor_slices.h"
 #include "formats/v1/v1_catalogue.h"
 #include "platform/fork.h"

@@ -10,13 +10,7 @@
 #include "core/limits.h"
 #include "core/parallel.h"
 #include "core/text.h"
-#include "folder/checkpoint_files.h"
-#include "folder/removal.h"
-#include "formats/file_names.h"
 #include "formats/v1/tensor_slices_encoding.h"
-#include "storage/files.h"
-#include "storage/paths.h"
-#include "storage/pending_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -121,8 +115,7 @@ void add_v1_piece(format::TableBuilder& table, const V1Piece& piece, std::uint64
   });
 }
 
-/// Writes and publishes one file.
-void write_v1_file(const WritePlan& plan, const std::string& path, std::span<const WriteItem* const> items,
+void write_v1_file(const WritePlan& plan, Staging& staging, int shard, std::span<const WriteItem* const> items,
                    std::uint64_t limit, Progress& progress) {
   std::vector<V1Piece> pieces;
   pieces.reserve(items.size());
@@ -131,10 +124,10 @@ void write_v1_file(const WritePlan& plan, const std::string& path, std::span<con
     std::string key = format::slice_key(item->name(), slice);
     pieces.push_back({item, &v1_field_for(*item), std::move(slice), std::move(key)});
   }
-  PendingFile pending(*plan.storage, path, 0, plan.options.durable);
+  const std::unique_ptr<WritableFile> file = staging.create(shard, 0);
   std::uint64_t offset = 0;
   format::TableBuilder table([&](std::string_view bytes) {
-    pending.file().write(offset, bytes);
+    file->write(offset, bytes);
     offset += bytes.size();
   });
   with_context([&] { return plan.path; },
@@ -146,55 +139,12 @@ void write_v1_file(const WritePlan& plan, const std::string& path, std::span<con
                  }
                });
   table.finish();
-  pending.publish();
-}
-
-/// Removes what dead saves left of sharded V1 checkpoints at the claimed `prefix`, and refuses if one is whole.
-void clear_v1_shards(Storage& storage, const std::string& prefix, const SaveClaim& claim, bool durable) {
-  const std::vector<CheckpointFiles> sets = v1_shard_sets(storage, prefix, claim.neighbours());
-  for (const CheckpointFiles& set : sets) {
-    if (has_every_v1_shard(set)) {
-      throw UnsupportedError(
-          fmt::format("{}: a sharded V1 checkpoint cannot be overwritten, because its files cannot all be replaced in "
-                      "one step; save under another name, or remove it first",
-                      set.path));
-    }
-  }
-  for (const CheckpointFiles& set : sets) {
-    std::ranges::for_each(set.data, [&](const std::string& path) { storage.remove(path); });
-  }
-  claim.drop_dead_marks();
-  // Or a power loss could bring an old shard back among the new ones.
-  if (!sets.empty() && durable) {
-    storage.sync_folder(folder_of(prefix));
-  }
+  file->close();
 }
 
 }  // namespace
 
-V1ShardClaim::V1ShardClaim(Storage& storage, std::string prefix, int shards, bool durable)
-    : storage_(storage), prefix_(std::move(prefix)), shards_(shards), claim_(storage, prefix_, durable) {
-  if (is_file(storage_, index_path(prefix_)) || is_table_file(storage_, prefix_)) {
-    throw UnsupportedError(fmt::format(
-        "{}: sharded V1 cannot replace the checkpoint that is there, because its files cannot all appear in "
-        "one step; save under another name, or remove it first",
-        prefix_));
-  }
-  clear_v1_shards(storage_, prefix_, claim_, durable);
-}
-
-V1ShardClaim::~V1ShardClaim() {
-  for (int shard = 0; shard < shards_ && !kept_; ++shard) {
-    remove_quietly(storage_, v1_shard_path(prefix_, shard, shards_));
-  }
-}
-
-std::string V1ShardClaim::keep() {
-  kept_ = true;
-  return v1_pattern(prefix_, shards_);
-}
-
-std::string write_v1_within(WritePlan plan, std::uint64_t piece_limit) {
+std::string write_v1_within(WritePlan plan, Staging& staging, std::uint64_t piece_limit) {
   const bool asks_for_shards = plan.options.shards != 0 || std::ranges::any_of(plan.items, [](const WriteItem& item) {
                                  return item.shard() != WriteItem::kAnyShard;
                                });
@@ -206,28 +156,15 @@ std::string write_v1_within(WritePlan plan, std::uint64_t piece_limit) {
     total += item.bytes();
   }
   Progress progress(plan.options.io, total);
-  Storage& storage = *plan.storage;
-  const bool durable = plan.options.durable;
-
-  if (const auto count = static_cast<int>(shards.size()); asks_for_shards || count > 1) {
-    V1ShardClaim claim(storage, plan.path, count, durable);
-    parallel_for(shards.size(), thread_count(plan.options.io.threads), [&](std::size_t shard, Scratch&) {
-      write_v1_file(plan, v1_shard_path(plan.path, static_cast<int>(shard), count), shards[shard], piece_limit,
-                    progress);
-    });
-    return claim.keep();
-  }
-  if (plan.path.ends_with(kIndexSuffix) || parse_data_path(plan.path)) {
-    throw InvalidArgumentError(fmt::format("{}: a V1 file cannot have the name of a V2 checkpoint's file", plan.path));
-  }
-  const SaveClaim claim(storage, plan.path, durable);
-  clear_v1_shards(storage, plan.path, claim, durable);
-  write_v1_file(plan, plan.path, shards[0], piece_limit, progress);
-  // Readers prefer V2, so where there is an index, removing it is the commit.
-  remove_bundle_files(storage, plan.path, claim.neighbours(), durable);
-  return plan.path;
+  staging.begin(asks_for_shards || shards.size() > 1 ? static_cast<int>(shards.size()) : 0);
+  parallel_for(shards.size(), thread_count(plan.options.io.threads), [&](std::size_t shard, Scratch&) {
+    write_v1_file(plan, staging, static_cast<int>(shard), shards[shard], piece_limit, progress);
+  });
+  return staging.publish(nullptr);
 }
 
-std::string write_v1(WritePlan plan) { return write_v1_within(std::move(plan), kV1PieceLimit); }
+std::string write_v1(WritePlan plan, Staging& staging) {
+  return write_v1_within(std::move(plan), staging, kV1PieceLimit);
+}
 
 }  // namespace tensorkeep

@@ -1,10 +1,11 @@
+#include "formats/v2/bundle_source.h"
+
 #include <algorithm>
 #include <atomic>
 
 #include "core/limits.h"
 #include "engine/read/raw_reader.h"
 #include "engine/read/segment_reader.h"
-#include "engine/read/source.h"
 #include "formats/file_names.h"
 #include "formats/v2/bundle.h"
 #include "formats/v2/bundle_strings.h"

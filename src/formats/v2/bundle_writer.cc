@@ -7,7 +7,6 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/write/raw_writer.h"
-#include "folder/commit.h"
 #include "formats/v2/bundle.h"
 #include "formats/v2/bundle_strings.h"
 
@@ -66,14 +65,13 @@ void write_string_piece(WritableFile& file, const WriteItem& item, format::Piece
 
 }  // namespace
 
-std::vector<format::Piece> write_data_file(const WritePlan& plan, const std::string& path,
+std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCreator& create,
                                            std::span<const WriteItem* const> items, Progress& progress) {
   std::vector<format::Piece> pieces = lay_out_data_file(items);
   const auto end_before = [&](std::size_t index) {
     return index == 0 ? 0 : pieces[index - 1].offset + pieces[index - 1].size;
   };
-  const std::unique_ptr<WritableFile> file =
-      plan.storage->create(path, end_before(pieces.size()), plan.options.durable);
+  const std::unique_ptr<WritableFile> file = create(end_before(pieces.size()));
   const bool in_order = !plan.storage->traits().is_file_system;
   const int threads = thread_count(plan.options.io.threads);
 
@@ -98,7 +96,7 @@ std::vector<format::Piece> write_data_file(const WritePlan& plan, const std::str
   return pieces;
 }
 
-std::string write_bundle(WritePlan plan) {
+std::string write_bundle(WritePlan plan, Staging& staging) {
   const int shards = assign_shards(plan, true);
   std::vector<std::vector<const WriteItem*>> by_shard(shards);
   std::vector<format::BundleEntry> entries;
@@ -115,7 +113,7 @@ std::string write_bundle(WritePlan plan) {
     }
   }
 
-  BundleCommit commit(*plan.storage, plan.path, shards, plan.options.durable);
+  staging.begin(shards);
   Progress progress(plan.options.io, total);
   // A file system takes writes to separate files faster than to one, so with enough shards each thread has its own.
   const int threads = thread_count(plan.options.io.threads);
@@ -123,7 +121,8 @@ std::string write_bundle(WritePlan plan) {
       shards >= threads && plan.storage->traits().is_file_system && largest_batch <= format::kLargePieceBytes;
   const auto write_shard = [&](std::size_t shard) {
     const int number = static_cast<int>(shard);
-    std::vector<format::Piece> pieces = write_data_file(plan, commit.staged_path(number), by_shard[shard], progress);
+    const auto create = [&](std::uint64_t size) { return staging.create(number, size); };
+    std::vector<format::Piece> pieces = write_data_file(plan, create, by_shard[shard], progress);
     for (std::size_t index = 0; index < pieces.size(); ++index) {
       pieces[index].file = number;
       entries[by_shard[shard][index] - plan.items.data()].piece = std::move(pieces[index]);
@@ -136,11 +135,10 @@ std::string write_bundle(WritePlan plan) {
       write_shard(shard);
     }
   }
-  commit.commit([&](int count) {
+  return staging.publish([&](int generation) {
     return with_context([&] { return plan.path; },
-                        [&] { return format::encode_bundle_index({.shards = count}, entries); });
+                        [&] { return format::encode_bundle_index({.shards = shards + generation}, entries); });
   });
-  return plan.path;
 }
 
 }  // namespace tensorkeep

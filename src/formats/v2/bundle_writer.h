@@ -5,14 +5,19 @@
 #include <vector>
 
 #include "core/parallel.h"
-#include "engine/read/catalogue.h"
-#include "engine/write/write_plan.h"
+#include "engine/driver.h"
 
 namespace tensorkeep {
 
-/// Writes one V2 data file at `path` with `items` in the order given, syncs it if the plan is durable, and returns
-/// where each one lies. Piece::file is left 0. `progress` counts WriteItem::bytes.
-std::vector<format::Piece> write_data_file(const WritePlan& plan, const std::string& path,
+/// Creates a file, given its size.
+using FileCreator = std::function<std::unique_ptr<WritableFile>(std::uint64_t size)>;
+
+/// Writes and closes one V2 data file with `items` in the order given, and returns where each one lies. Piece::file is
+/// left 0. `progress` counts WriteItem::bytes.
+std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCreator& create,
                                            std::span<const WriteItem* const> items, Progress& progress);
+
+/// As FormatWriter::write.
+std::string write_bundle(WritePlan plan, Staging& staging);
 
 }  // namespace tensorkeep

@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -35,16 +36,18 @@ class LocalStorage : public Storage {
 
   std::vector<std::string> list(const std::string& folder) override {
     std::vector<std::string> names;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(or_current_folder(folder), error), end; !error && entry != end;
-         entry.increment(error)) {
-      names.push_back(entry->path().filename());
+    const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(or_current_folder(folder).c_str()), closedir);
+    for (const dirent* entry = nullptr; entries && (errno = 0, entry = readdir(entries.get())) != nullptr;) {
+      if (const std::string_view name = entry->d_name; name != "." && name != "..") {
+        names.emplace_back(name);
+      }
     }
-    if (free_descriptors_after(error.value())) {
+    const int error_number = errno;
+    if (free_descriptors_after(error_number)) {
       return list(folder);
     }
-    if (error && !means_absent(error.value())) {
-      throw_system_error(folder, "list", error.value());
+    if (error_number != 0 && !means_absent(error_number)) {
+      throw_system_error(folder, "list", error_number);
     }
     return names;
   }
@@ -96,6 +99,21 @@ class LocalStorage : public Storage {
   std::unique_ptr<StorageLock> try_lock(const std::string& path) override { return try_local_lock(path); }
 
   bool is_locked(const std::string& path) override { return is_locally_locked(path); }
+
+  void copy_permissions(const std::string& from, const std::string& to) override {
+    struct stat old {};
+    if (stat(from.c_str(), &old) != 0) {
+      if (!means_absent(errno)) {
+        throw_system_error(from, "look up");
+      }
+      return;
+    }
+    // What the old group was allowed must not pass to another one.
+    const bool has_group = chown(to.c_str(), static_cast<uid_t>(-1), old.st_gid) == 0;
+    const mode_t group = has_group ? old.st_mode & S_IRWXG : old.st_mode & (old.st_mode << 3) & S_IRWXG;
+    // Some file systems have no modes to set.
+    chmod(to.c_str(), (old.st_mode & (S_IRWXU | S_IRWXO)) | group);
+  }
 
   std::string canonical(const std::string& path) override {
     std::error_code error;

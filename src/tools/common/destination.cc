@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "checkpoint/open_checkpoint.h"
+#include "codec/state_file.h"
 #include "core/text.h"
-#include "engine/read/file_signatures.h"
-#include "formats/file_names.h"
-#include "formats/safetensors/safetensors_names.h"
+#include "folder/obsolete_files.h"
+#include "folder/path_lock.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tools/common/name_filter.h"
@@ -20,32 +21,25 @@
 namespace tensorkeep {
 namespace {
 
-/// Whether writing a checkpoint called `name` may replace or remove its neighbour `file`. V1 and V2 checkpoints of one
-/// name replace each other.
-bool write_may_touch(const std::string& file, const std::string& name, Format format) {
-  if (format == Format::kNpz) {
-    return file == name;
+/// The files that a save to `path` would replace or remove, less those that a dead save left.
+std::set<std::string> files_in_the_way(Storage& storage, const std::string& path, const FormatDriver& driver) {
+  const Inventory inventory = Inventory::around(storage, save_path_of(path));
+  const PathSurvey survey = survey_path(inventory, save_path_of(path));
+  Evidence evidence{.holds_lock = true};
+  if (const std::optional<FileStatus> lock = storage.status(lock_path(survey.path))) {
+    evidence.dead_holder = time_of_lock(storage, *lock);
   }
-  if (format == Format::kSafetensors) {
-    const std::string single = safetensors_single_path(name);
-    return file == single || file == safetensors_index_path(single) || is_safetensors_shard_of(file, single);
+  const std::set<std::string> leftovers = obsolete_paths(judge_files(survey, evidence));
+  evidence.is_superseded = true;
+  for (const StoredCheckpoint& old : survey.checkpoints) {
+    evidence.unwanted.insert(old.commit_point);
   }
-  const std::optional<ShardName> data = parse_data_path(file);
-  const std::optional<ShardName> shard = data ? data : parse_v1_shard_path(file);
-  return file == name || file == index_path(name) || (shard && shard->prefix == name);
-}
-
-std::vector<std::string> files_in_the_way(Storage& storage, const std::string& path, Format format) {
-  const std::string folder = folder_of(path);
-  const std::string name = base_name(path);
-  std::vector<std::string> found;
-  for (const std::string& file : storage.list(folder)) {
-    if (write_may_touch(file, name, format)) {
-      found.push_back(join_path(folder, file));
-    }
+  std::set<std::string> files = obsolete_paths(judge_files(survey, evidence));
+  std::erase_if(files, [&](const std::string& file) { return leftovers.contains(file); });
+  if (driver.recognises != nullptr && inventory.has(path)) {
+    files.insert(path);
   }
-  std::ranges::sort(found);
-  return found;
+  return files;
 }
 
 /// The canonical paths of the files that `source` reads.
@@ -53,7 +47,8 @@ std::set<std::string> canonical_files_of(const Reader& source) {
   const OpenCheckpoint& checkpoint = OpenCheckpoint::of(source);
   const FileTable& table = checkpoint.source().files();
   std::vector<std::string> paths = checkpoint.location().files;
-  paths.push_back(source.format() == Format::kV2 ? index_path(source.path()) : source.path());
+  const FormatDriver& driver = driver_of(source.format());
+  paths.push_back(driver.recognises == nullptr ? index_path_of(driver, source.path()) : source.path());
   for (const auto& [shard, size] : needed_file_sizes(source)) {
     paths.push_back(table.path(shard));
   }
@@ -66,9 +61,8 @@ std::set<std::string> canonical_files_of(const Reader& source) {
 
 /// A V2 prefix may be called anything, but these endings promise something else.
 void refuse_misleading_ending(std::string_view path) {
-  static const NamePattern other_format(
-      R"((?is).*\.(h5|hdf5|keras|pt|pth|npy|npz|onnx|pb|pkl|tflite|gguf|safetensors?))");
-  static const NamePattern own_file(R"((?s).*\.(index|meta|data-\d{5}-of-\d{5}))");
+  const NamePattern other_format(R"((?is).*\.(h5|hdf5|keras|pt|pth|npy|npz|onnx|pb|pkl|tflite|gguf|safetensors?))");
+  const NamePattern own_file(R"((?s).*\.(index|meta|data-\d{5}-of-\d{5}))");
   const bool is_own = own_file.matches(path);
   if (is_own || other_format.matches(path)) {
     throw InvalidArgumentError(fmt::format(
@@ -81,22 +75,10 @@ void refuse_misleading_ending(std::string_view path) {
 
 }  // namespace
 
-Format parse_format(std::string_view name) {
-  for (const Format format : {Format::kV1, Format::kV2, Format::kSafetensors, Format::kNpz}) {
-    if (format_name(format) == name) {
-      return format;
-    }
-  }
-  throw InvalidArgumentError(fmt::format("{} is not a format; use v1, v2, safetensors or npz", quote(name)));
-}
-
 Format destination_format(std::string_view path, std::optional<Format> asked) {
-  std::optional<Format> implied;
-  if (safetensors_single_path(path).ends_with(kSafetensorsExtension)) {
-    implied = Format::kSafetensors;
-  } else if (path.ends_with(".npz")) {
-    implied = Format::kNpz;
-  }
+  const FormatDriver* named = driver_by_extension(path);
+  const std::optional<Format> implied =
+      named != nullptr && named->writer != nullptr ? std::optional(named->format) : std::nullopt;
   if (implied && asked && implied != asked) {
     throw InvalidArgumentError(fmt::format("{}: the name stands for the format {}, but {} was asked for", path,
                                            format_name(*implied), format_name(*asked)));
@@ -122,14 +104,15 @@ void check_destination(const std::string& path, Format format, std::span<const R
   }
   // Listed by the folder's canonical name, since "new/../model" leads somewhere only once "new" has been made.
   const std::string folder = folder_of(path);
-  const std::vector<std::string> files = files_in_the_way(
-      *storage, join_path(folder.empty() ? folder : storage->canonical(folder), base_name(path)), format);
+  const std::set<std::string> files = files_in_the_way(
+      *storage, join_path(folder.empty() ? folder : storage->canonical(folder), base_name(path)), driver_of(format));
   if (files.empty()) {
     return;
   }
-  // Only V2 leaves a file of its own name in place.
-  if (format != Format::kV2 && is_file(*storage, files.front()) &&
-      sniff_file(*storage, files.front()) == FileContents::kStateFile) {
+  const auto is_state_file = [](const FileHead& file) {
+    return !file.is_blank() && format::resembles_state_file(file.bytes);
+  };
+  if (base_name(*files.begin()) == base_name(path) && test_file(*storage, *files.begin(), is_state_file)) {
     throw InvalidArgumentError(fmt::format("{}: it is the state file of its folder; choose another destination", path));
   }
   for (const Reader& source : sources) {
@@ -141,7 +124,7 @@ void check_destination(const std::string& path, Format format, std::span<const R
   }
   if (!force) {
     throw IoError(fmt::format("{} already exists; to overwrite it, give --force (in Python, force=True)",
-                              join_path(folder, base_name(files.front()))),
+                              join_path(folder, base_name(*files.begin()))),
                   EEXIST);
   }
 }

@@ -5,14 +5,12 @@
 #include <string>
 #include <string_view>
 
+#include "formats/table.h"
 #include "tensorkeep/options.h"
 #include "tensorkeep/reader.h"
 
 /// The rules that every tool that writes a checkpoint keeps to.
 namespace tensorkeep {
-
-/// The inverse of format_name. Throws InvalidArgumentError for any other word.
-Format parse_format(std::string_view name);
 
 /// The format to write at `path`: safetensors or npz if it ends that way, otherwise `asked` or else V2.
 /// Throws InvalidArgumentError if the ending contradicts `asked` or, with nothing asked, is that of another kind of

@@ -31,7 +31,7 @@ std::vector<std::string> checkpoint_history(const std::string& folder, const IoO
     listed.push_back(state->model_checkpoint_path);
     return listed;
   }
-  std::vector<std::string> found = checkpoints_among(*storage, paths_in_folder(*storage, folder));
+  std::vector<std::string> found = paths_of(Inventory(*storage, folder).checkpoints());
   if (!is_one_series(found)) {
     throw NotFoundError(
         fmt::format("{}: no state file says in which order these were saved; name the ones to average:{}", folder,

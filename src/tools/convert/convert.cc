@@ -8,9 +8,6 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "engine/write/export_plan.h"
-#include "formats/safetensors/safetensors_source.h"
-#include "formats/v1/tensor_slices.h"
 #include "storage/files.h"
 #include "tools/common/destination.h"
 #include "tools/common/tool_input.h"
@@ -53,12 +50,8 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
   std::vector<std::string> refused;
   for (const ConvertOutput& output : plan.outputs) {
     const Conversion::Written& written = output.written;
-    std::string why;
-    if (plan.format == Format::kV1 && format::value_field(written.dtype) == nullptr) {
-      why = fmt::format("it is {}", dtype_name(written.dtype));
-    } else if (is_export(plan.format)) {
-      why = export_obstacle(plan.format, written.name, written.dtype, written.shape);
-    }
+    const auto obstacle = writer_of(plan.format).obstacle;
+    const std::string why = obstacle != nullptr ? obstacle(written.name, written.dtype, written.shape) : "";
     if (!why.empty()) {
       refused.push_back(fmt::format("{} ({})", quote(written.name), why));
     }
@@ -88,7 +81,7 @@ void add_converted_tensor(Writer& writer, const ConvertPlan& plan, const Convert
 
 void warn_of_lost_metadata(const ConvertPlan& plan, const IoOptions& io) {
   std::vector<std::string> keys;
-  for (const std::string& key : safetensors_metadata_keys(OpenCheckpoint::of(plan.reader).source())) {
+  for (const std::string& key : OpenCheckpoint::of(plan.reader).source().metadata_keys()) {
     keys.push_back(quote(key));
   }
   if (!keys.empty()) {
@@ -97,11 +90,10 @@ void warn_of_lost_metadata(const ConvertPlan& plan, const IoOptions& io) {
 }
 
 void warn_of_restore_only_dtypes(const ConvertPlan& plan, const IoOptions& io) {
-  constexpr std::array kLoadable = {DType::kFloat32, DType::kFloat64, DType::kInt8, DType::kInt16, DType::kInt32,
-                                    DType::kInt64,   DType::kUInt8,   DType::kBool, DType::kString};
+  const auto is_loadable = writer_of(plan.format).is_loadable;
   std::vector<std::string> names;
   for (const ConvertOutput& output : plan.outputs) {
-    if (plan.format == Format::kV1 && std::ranges::find(kLoadable, output.written.dtype) == kLoadable.end()) {
+    if (is_loadable != nullptr && !is_loadable(output.written.dtype)) {
       names.push_back(fmt::format("{} ({})", quote(output.written.name), dtype_name(output.written.dtype)));
     }
   }
@@ -122,10 +114,11 @@ Conversion describe_conversion(ConvertPlan& plan, std::string path) {
 }
 
 Writer converted_checkpoint_writer(const std::string& destination, Format format, const ConvertOptions& options) {
-  if (format == Format::kNpz && (options.shards > 1 || options.max_shard_bytes != 0)) {
-    throw InvalidArgumentError(fmt::format("{}: npz is always one file, so it cannot be sharded", destination));
+  if (driver_of(format).shards == nullptr && (options.shards > 1 || options.max_shard_bytes != 0)) {
+    throw InvalidArgumentError(
+        fmt::format("{}: {} is always one file, so it cannot be sharded", destination, format_name(format)));
   }
-  if (options.keep_slices && is_export(format)) {
+  if (options.keep_slices && !writer_of(format).holds_slices) {
     throw InvalidArgumentError(fmt::format("{}: {} has no slices to keep", destination, format_name(format)));
   }
   WriteOptions write{options.io, format, options.shards, options.max_shard_bytes, options.durable};

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/table.h"
 #include "tensorkeep/convert.h"
 #include "tools/common/description.h"
 #include "tools/common/tensor_expression.h"
@@ -16,7 +17,7 @@
 namespace tensorkeep {
 
 /// Whether `format` holds only whole tensors under plain names: no slices and no object graph.
-inline bool is_export(Format format) { return format == Format::kSafetensors || format == Format::kNpz; }
+inline bool is_export(Format format) { return !driver_of(format).is_tensorflows; }
 
 /// The patterns and rules of ConvertOptions, compiled, so that a wrong call is refused before a checkpoint is opened.
 struct ConvertRequest {

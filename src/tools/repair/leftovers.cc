@@ -1,297 +1,232 @@
 #include "tools/repair/leftovers.h"
 
 #include <fmt/core.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <chrono>
 #include <map>
 #include <set>
 
-#include "engine/read/source.h"
-#include "folder/checkpoint_files.h"
-#include "folder/inventory.h"
-#include "formats/file_names.h"
-#include "formats/safetensors/safetensors_names.h"
-#include "formats/v2/bundle.h"
+#include "folder/folder_state.h"
+#include "folder/obsolete_files.h"
+#include "folder/path_lock.h"
+#include "series/series_save.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "storage/pending_file.h"
+#include "tools/repair/unfinished_save.h"
 
 namespace tensorkeep {
 namespace {
 
-/// The final name of a file that tensorkeep or TensorFlow had yet to publish; "" for any other file.
-std::string unpublished_target(const std::string& path) {
-  static const RE2 tensorflow_temporary(R"((?s)(.+)\.(?:tempstate\d+|tmp[0-9a-f]{32}))", RE2::Latin1);
-  std::string target(pending_target(path));
-  RE2::FullMatch(path, tensorflow_temporary, &target);
-  return target;
-}
+using Action = TidyStep::Action;
 
-/// If `path` is named like the folder in which a sharded save gathers its parts, that save's prefix.
-std::string prefix_of_parts_folder(const std::string& path) {
-  static const RE2 parts_folder(R"((?s)(.+)_temp(?:_[0-9a-f]{32})?)", RE2::Latin1);
-  std::string prefix;
-  RE2::FullMatch(path, parts_folder, &prefix);
-  return prefix;
-}
-
-bool is_part_file(const std::string& path) {
-  static const RE2 part(R"(part-\d{5}-of-\d{5}\.(?:index|data-|tk-).*)", RE2::Latin1);
-  return RE2::FullMatch(base_name(path), part);
-}
-
-/// The path that was given to the save which made the file at `path`.
-std::string save_behind(const std::string& path) {
-  if (path.ends_with(kLockSuffix)) {
-    return save_behind(path.substr(0, path.size() - kLockSuffix.size()));
-  }
-  for (const std::string& inner : {unpublished_target(path), prefix_of_parts_folder(path)}) {
-    if (!inner.empty()) {
-      return save_behind(inner);
-    }
-  }
-  if (path.ends_with(kIndexSuffix)) {
-    return path.substr(0, path.size() - kIndexSuffix.size());
-  }
-  const std::optional<ShardName> data = parse_data_path(path);
-  if (const std::optional<ShardName> shard = data ? data : parse_v1_shard_path(path)) {
-    return shard->prefix;
-  }
-  return safetensors_single_path(index_of_safetensors_shard(path).value_or(path));
-}
-
-/// Judges the files of one save path.
-class SaveRemains {
+class LeftoverClearer {
  public:
-  SaveRemains(Storage& storage, std::string save, const TidyOptions& options, Leftovers& found)
-      : storage_(storage), save_(std::move(save)), options_(options), found_(found) {}
+  LeftoverClearer(std::shared_ptr<Storage> storage, std::string folder, const TidyOptions& options)
+      : storage_(std::move(storage)), folder_(std::move(folder)), options_(options), found_{{*storage_, folder_}} {}
 
-  /// `paths` are all in the folder that save_behind leads from to this save.
-  void clear(const std::vector<std::string>& paths) {
-    std::vector<std::string> locks;
-    std::ranges::copy_if(paths, std::back_inserter(locks),
-                         [](const auto& path) { return path.ends_with(kLockSuffix); });
-    if (std::ranges::any_of(locks, [&](const std::string& lock) { return storage_.is_locked(lock); })) {
-      keep_running();
-      return;
+  Leftovers clear() {
+    if (finish_saves()) {
+      found_.inventory = {*storage_, folder_};
     }
-    died_ = std::ranges::any_of(locks, [&](const std::string& lock) { return is_file(storage_, lock); });
-    std::vector<TidyStep> steps = plan(paths);
-    const auto removes = [](const TidyStep& step) { return step.action == TidyStep::Action::kRemove; };
-    if (options_.apply && (died_ || std::ranges::any_of(steps, removes)) && !apply(paths, locks, steps)) {
-      keep_running();
-      return;
+    std::set<std::string> running;
+    for (const auto& [path, at] : inventory().paths()) {
+      if (path != tidy_path(folder_) && is_in_use(*storage_, at)) {
+        running.insert(path);
+      }
     }
-    for (const std::string& lock : died_ ? locks : std::vector<std::string>()) {
-      steps.push_back({TidyStep::Action::kRemove, lock, "the lock of a save that died"});
+    found_.is_busy = found_.is_busy || !running.empty();
+    // A running save marks its surplus without locking it.
+    trusts_markers_ = running.empty();
+    for (const auto& [path, at] : inventory().paths()) {
+      if (running.contains(path)) {
+        keep_running(path);
+      } else if (at.files.size() > 1 || !at.has(FileRole::kPlain) || !save_path_of_parts(path).empty()) {
+        clear_path(at);
+      }
     }
-    std::ranges::move(steps, std::back_inserter(found_.steps));
+    return std::move(found_);
   }
 
  private:
-  void keep_running() {
-    found_.is_busy = true;
-    found_.steps.push_back({TidyStep::Action::kKeep, save_, "a save holds its lock"});
+  const Inventory& inventory() const { return found_.inventory; }
+
+  /// Returns whether it has changed the folder. Those that it does not finish keep all their files.
+  bool finish_saves() {
+    bool has_changed = false;
+    for (const auto& [path, at] : inventory().paths()) {
+      const std::optional<UnfinishedSave> save = find_unfinished_save(storage_, inventory(), at, options_.io);
+      // A save of ours that did not return has promised to leave the old checkpoint, and nothing else.
+      if (!save || (save->is_blocked && parse_file_name(save->leftover).role == FileRole::kPending)) {
+        continue;
+      }
+      TidyStep step{Action::kKeep, save->leftover,
+                    fmt::format("a complete save of {} that lacks only its last rename", base_name(save->save_path))};
+      const auto is_recent = [&](const std::string& file) {
+        return !has_rested(storage_->status(file).value_or(FileStatus{}));
+      };
+      if (save->is_blocked) {
+        step.reason +=
+            ", but a whole checkpoint or another file is at that path; move that away to have it finished, or delete "
+            "this";
+      } else if (!save->renames.empty() && !storage_->traits().is_file_system) {
+        step.reason += fmt::format(", which this storage cannot do; copy {} to {}", save->renames.begin()->second,
+                                   save->renames.begin()->first);
+      } else if (!dead_lock(lock_path(path)) && std::ranges::any_of(save->files, is_recent)) {
+        step.reason += ", but " + too_recent();
+      } else if (!options_.apply || (announce() && finish_save(storage_, *save, options_.io))) {
+        step.action = Action::kFinish;
+        has_changed = has_changed || options_.apply;
+      }
+      if (step.action == Action::kKeep || !options_.apply) {
+        needed_.insert(save->files.begin(), save->files.end());
+      }
+      found_.steps.push_back(std::move(step));
+    }
+    return has_changed;
   }
 
-  /// Returns false if a save has begun meanwhile.
-  bool apply(const std::vector<std::string>& paths, std::vector<std::string> locks, std::vector<TidyStep>& steps) {
-    if (std::ranges::find(locks, lock_path(save_)) == locks.end()) {
-      locks.push_back(lock_path(save_));
+  void clear_path(const PathFiles& at) {
+    std::vector<std::string> dead_locks;
+    for (const FolderFile& file : at.files) {
+      if ((file.role == FileRole::kLock || file.role == FileRole::kMarkerLock) && dead_lock(file.path)) {
+        dead_locks.push_back(file.path);
+      }
     }
+    std::vector<Verdict> verdicts = judge(survey_path(inventory(), at.path), dead_lock(lock_path(at.path)));
+    const bool has_work = !dead_locks.empty() || std::ranges::any_of(verdicts, &Verdict::is_obsolete);
+    if (options_.apply && has_work && announce() && at.path != tidy_path(folder_) &&
+        !apply(at.path, dead_locks, verdicts)) {
+      keep_running(at.path);
+      return;
+    }
+    for (Verdict& verdict : verdicts) {
+      found_.steps.push_back({verdict.is_obsolete ? Action::kRemove : Action::kKeep, std::move(verdict.path),
+                              std::move(verdict.reason), verdict.bytes});
+    }
+    for (const std::string& lock : dead_locks) {
+      found_.steps.push_back({Action::kRemove, lock, "the lock of a save that died"});
+    }
+  }
+
+  /// Returns false if a save has begun meanwhile. Releasing a lock removes its file.
+  bool apply(const std::string& path, const std::vector<std::string>& dead_locks, std::vector<Verdict>& verdicts) {
     std::vector<std::unique_ptr<StorageLock>> held;
-    for (const std::string& lock : locks) {
-      if (!held.emplace_back(storage_.try_lock(lock))) {
+    for (const std::string& lock : dead_locks) {
+      if (lock != lock_path(path) && !held.emplace_back(storage_->try_lock(lock))) {
         return false;
       }
     }
-    // A whole save may have come and gone since the first look.
-    steps = plan(paths);
-    // A save that died may not have synced its index. Until that is done, a power loss brings back the index before it.
-    storage_.sync_folder(folder_of(save_));
-    for (const TidyStep& step : steps) {
-      if (step.action == TidyStep::Action::kRemove) {
-        storage_.remove(step.path);
-      }
-    }
-    return true;
-  }
-
-  std::vector<TidyStep> plan(const std::vector<std::string>& paths) {
-    steps_.clear();
-    newest_change_ = 0;
-    std::vector<std::string> data;
-    std::vector<std::string> safetensors;
-    for (const std::string& path : paths) {
-      if (path.ends_with(kLockSuffix)) {
-        continue;
-      }
-      if (!unpublished_target(path).empty()) {
-        add_removal(path, "a file that its save never published");
-      } else if (!prefix_of_parts_folder(path).empty()) {
-        plan_parts(path);
-      } else if (parse_data_path(path)) {
-        data.push_back(path);
-      } else if (index_of_safetensors_shard(path)) {
-        safetensors.push_back(path);
-      }
-    }
-    plan_bundle_data(data);
-    plan_v1_shards(paths);
-    plan_safetensors_shards(safetensors);
-    spare_if_recent();
-    return std::move(steps_);
-  }
-
-  void plan_parts(const std::string& folder) {
-    const std::vector<std::string> inside =
-        is_folder(storage_, folder) ? paths_in_folder(storage_, folder) : std::vector<std::string>();
-    std::size_t parts = 0;
-    for (const std::string& path : inside) {
-      parts += is_part_file(path) && add_removal(path, "a part of a sharded save that was never merged") ? 1 : 0;
-    }
-    if ((parts != 0 || died_) && is_folder(storage_, folder) && parts == storage_.list(folder).size()) {
-      steps_.push_back({TidyStep::Action::kRemove, folder, "the folder of those parts"});
-    }
-  }
-
-  void plan_bundle_data(const std::vector<std::string>& data) {
-    if (data.empty()) {
-      return;
-    }
-    if (!is_file(storage_, index_path(save_))) {
-      add_if_died(data, "data with no index");
-      return;
-    }
-    int count = 0;
-    try {
-      const std::unique_ptr<ReadableFile> index = storage_.open(index_path(save_));
-      count = format::read_bundle_header(index->status().size, ranges_of(*index)).shards;
-    } catch (const Error&) {
-      // Behind a damaged index, any data may be what somebody still hopes to rescue.
-      return;
-    }
-    std::optional<bool> is_whole;
-    for (const std::string& path : data) {
-      if (parse_data_path(path).value_or(ShardName()).count == count) {
-        continue;
-      }
-      if (!is_whole) {
-        is_whole = examine_checkpoint(storage_, save_).value_or(Presence{.defect = "gone"}).complete();
-      }
-      if (*is_whole) {
-        add_removal(path, "data that the index does not use");
-      } else {
-        steps_.push_back({TidyStep::Action::kKeep, path, "the index does not use it, but lacks its own data"});
-      }
-    }
-  }
-
-  void plan_v1_shards(const std::vector<std::string>& paths) {
-    for (const CheckpointFiles& set : v1_shard_sets(storage_, save_, paths)) {
-      // The names are those of an earlier listing, so storage has the last word.
-      const auto is_whole = [&] { return examine_checkpoint(storage_, set.path).value_or(Presence()).complete(); };
-      if (!has_every_v1_shard(set) && !is_whole()) {
-        add_if_died(set.data, "a shard of a V1 checkpoint that lacks others");
-      }
-    }
-  }
-
-  /// A shard can be read without an index, so it goes only if its save is known to have died.
-  void plan_safetensors_shards(const std::vector<std::string>& shards) {
-    if (shards.empty() || !died_) {
-      return;
-    }
-    std::set<std::string> used;
-    try {
-      if (const std::string index = safetensors_index_path(save_); is_file(storage_, index)) {
-        const std::unique_ptr<Source> source = open_safetensors({std::shared_ptr<Storage>(), &storage_}, index);
-        for (std::size_t tensor = 0; tensor < source->catalogue().tensors().size(); ++tensor) {
-          used.insert(base_name(source->files().path(source->catalogue().pieces(tensor)[0].file)));
-        }
-      }
-    } catch (const Error&) {
-      return;
-    }
-    for (const std::string& path : shards) {
-      if (!used.contains(base_name(path))) {
-        add_removal(path, "a shard that no index uses");
-      }
-    }
-  }
-
-  void add_if_died(const std::vector<std::string>& paths, const std::string& what) {
-    for (const std::string& path : paths) {
-      if (died_) {
-        add_removal(path, what + ", from a save that died");
-      } else {
-        steps_.push_back({TidyStep::Action::kKeep, path, what + "; it may be an unfinished download"});
-      }
-    }
-  }
-
-  /// Returns false if `path` is no file.
-  bool add_removal(const std::string& path, std::string reason) {
-    const std::optional<FileStatus> status = storage_.status(path);
-    if (!status || status->is_folder) {
+    const std::optional<PathLock> lock = PathLock::try_take(*storage_, path);
+    if (!lock) {
       return false;
     }
-    // A file of unknown age counts as new.
-    newest_change_ = std::max(newest_change_, status->modified == 0 ? unix_now() : status->modified);
-    steps_.push_back({TidyStep::Action::kRemove, path, std::move(reason), status->size});
+    // A whole save may have come and gone since the first look, and one that died may not have synced its index.
+    verdicts = judge(survey_path(inventory(), path, true), lock->dead_holder());
+    storage_->sync_folder(folder_);
+    remove_obsolete(*storage_, verdicts, true);
     return true;
   }
 
-  /// With no lock to go by, only time tells a dead save from a running one.
-  void spare_if_recent() {
-    constexpr double kSecondsPerMinute = 60;
-    if (died_ || options_.older_than_minutes == 0 ||
-        unix_now() - newest_change_ >= options_.older_than_minutes * kSecondsPerMinute) {
-      return;
+  std::vector<Verdict> judge(const PathSurvey& survey, std::optional<double> dead_holder) {
+    Evidence evidence{.dead_holder = dead_holder, .needed = needed_};
+    weigh_markers(survey, evidence);
+    std::vector<Verdict> certain = judge_files(survey, evidence);
+    evidence.has_rested = true;
+    std::vector<Verdict> if_rested = judge_files(survey, evidence);
+
+    // With no lock to go by, only time tells a dead save from a running one.
+    std::set<std::string> waiting;
+    std::ranges::set_difference(obsolete_paths(if_rested), obsolete_paths(certain),
+                                std::inserter(waiting, waiting.end()));
+    const auto is_recent = [&](const LooseFile& file) {
+      return waiting.contains(file.name.path) && !file.status.is_folder && !has_rested(file.status);
+    };
+    if (std::ranges::none_of(survey.loose, is_recent)) {
+      return if_rested;
     }
-    for (TidyStep& step : steps_) {
-      if (step.action == TidyStep::Action::kRemove) {
-        found_.is_busy = true;
-        step = {TidyStep::Action::kKeep, step.path,
-                fmt::format("its save may be running: it wrote within the last {} minutes (see --older-than)",
-                            options_.older_than_minutes)};
+    std::ranges::for_each(waiting, [&](const std::string& path) { certain.push_back({path, false, too_recent()}); });
+    return certain;
+  }
+
+  /// A marker stays only on a whole checkpoint that its series is going to delete, which `tidy` never does.
+  void weigh_markers(const PathSurvey& survey, Evidence& evidence) {
+    bool is_orphan = false;
+    for (const LooseFile& file : survey.loose) {
+      if (file.name.role != FileRole::kMarker || !trusts_markers_) {
+        continue;
       }
+      const std::string tail = file.name.path.substr(marker_path(survey.path).size());
+      const train::MarkerVerdict verdict =
+          train::judge_marker(*storage_, state(tail.size() > 1 ? tail.substr(1) : std::string(kUsualStateFile)), survey,
+                              file.status.modified);
+      evidence.voids_markers = true;
+      evidence.is_marked = evidence.is_marked || verdict != train::MarkerVerdict::kListed;
+      is_orphan = is_orphan || (verdict == train::MarkerVerdict::kUnlisted && survey.whole() != nullptr);
+    }
+    evidence.voids_markers = evidence.voids_markers && !is_orphan;
+    if (evidence.is_marked && inventory().has(survey.path + ".meta")) {
+      evidence.meta = survey.path + ".meta";
     }
   }
 
-  static double unix_now() {
-    return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  const FolderState& state(const std::string& name) {
+    auto known = states_.find(name);
+    if (known == states_.end() || known->second.is_outdated(*storage_)) {
+      known = states_.insert_or_assign(name, read_folder_state(*storage_, folder_, name)).first;
+    }
+    return known->second;
   }
 
-  Storage& storage_;
-  std::string save_;
+  /// As PathLock::dead_holder, without taking the lock. One that is released and taken again meanwhile is another file.
+  std::optional<double> dead_lock(const std::string& lock) const {
+    const std::optional<FileStatus> status = inventory().has(lock) ? storage_->status(lock) : std::nullopt;
+    return status && !status->is_folder && !storage_->is_locked(lock) && has_version(*storage_, lock, status->version)
+               ? std::optional(time_of_lock(*storage_, *status))
+               : std::nullopt;
+  }
+
+  /// A file of unknown age counts as new.
+  bool has_rested(const FileStatus& file) const {
+    const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+    return options_.older_than_minutes == 0 ||
+           (file.modified != 0 && now.count() - file.modified >= options_.older_than_minutes * 60);
+  }
+
+  std::string too_recent() {
+    found_.is_busy = true;
+    return fmt::format("its save may be running: it wrote within the last {} minutes (see --older-than)",
+                       options_.older_than_minutes);
+  }
+
+  void keep_running(const std::string& path) {
+    found_.is_busy = true;
+    found_.steps.push_back({Action::kKeep, path, "a save holds its lock"});
+  }
+
+  /// Tells saves that the locks which we are about to take are not another save's, so that they wait for them.
+  bool announce() {
+    if (!own_lock_) {
+      own_lock_.emplace(*storage_, tidy_path(folder_), PathLock::Wait::kForAnyone);
+    }
+    return true;
+  }
+
+  std::shared_ptr<Storage> storage_;
+  std::string folder_;
   const TidyOptions& options_;
-  Leftovers& found_;
-  /// Whether there is a lock file that nobody holds.
-  bool died_ = false;
-  std::vector<TidyStep> steps_;
-  double newest_change_ = 0;
+  Leftovers found_;
+  std::set<std::string> needed_;
+  std::map<std::string, FolderState> states_;
+  bool trusts_markers_ = false;
+  std::optional<PathLock> own_lock_;
 };
 
 }  // namespace
 
-Leftovers clear_leftovers(Storage& storage, const std::string& folder, const TidyOptions& options) {
-  std::map<std::string, std::vector<std::string>> saves;
-  std::vector<std::string> paths = paths_in_folder(storage, folder);
-  // Locks come last: `P_temp.tk-lock` guards the parts of P, unless a checkpoint is itself called P_temp.
-  std::stable_partition(paths.begin(), paths.end(),
-                        [](const std::string& path) { return !path.ends_with(kLockSuffix); });
-  for (std::string& path : paths) {
-    const std::string locked = path.ends_with(kLockSuffix) ? path.substr(0, path.size() - kLockSuffix.size()) : "";
-    saves[saves.contains(locked) ? locked : save_behind(path)].push_back(std::move(path));
-  }
-  Leftovers found;
-  for (const auto& [save, own] : saves) {
-    SaveRemains(storage, save, options, found).clear(own);
-  }
-  return found;
+Leftovers clear_leftovers(const std::shared_ptr<Storage>& storage, const std::string& folder,
+                          const TidyOptions& options) {
+  return LeftoverClearer(storage, folder, options).clear();
 }
 
 }  // namespace tensorkeep

@@ -33,17 +33,18 @@ class MendedFile : public ReadableFile {
 
 class MendedStorage : public Storage {
  public:
-  MendedStorage(std::shared_ptr<Storage> storage, std::map<std::string, format::RecoveredTable> tables)
-      : storage_(std::move(storage)), tables_(std::move(tables)) {}
+  MendedStorage(std::shared_ptr<Storage> storage, std::map<std::string, format::RecoveredTable> tables,
+                std::map<std::string, std::string> renames)
+      : storage_(std::move(storage)), tables_(std::move(tables)), renames_(std::move(renames)) {}
 
   StorageTraits traits() const override { return storage_->traits(); }
-  std::optional<FileStatus> status(const std::string& path) override { return storage_->status(path); }
+  std::optional<FileStatus> status(const std::string& path) override { return storage_->status(stored_name(path)); }
   std::vector<std::string> list(const std::string& folder) override { return storage_->list(folder); }
   std::string canonical(const std::string& path) override { return storage_->canonical(path); }
 
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
     const auto table = tables_.find(path);
-    return table == tables_.end() ? storage_->open(path)
+    return table == tables_.end() ? storage_->open(stored_name(path))
                                   : std::make_unique<MendedFile>(storage_->open(path), table->second);
   }
 
@@ -51,19 +52,26 @@ class MendedStorage : public Storage {
   void remove(const std::string& path) override { refuse(path); }
 
  private:
+  const std::string& stored_name(const std::string& path) const {
+    const auto found = renames_.find(path);
+    return found == renames_.end() ? path : found->second;
+  }
+
   [[noreturn]] static void refuse(const std::string& path) {
     throw UnsupportedError(path + ": a checkpoint that is being examined is only read");
   }
 
   std::shared_ptr<Storage> storage_;
   std::map<std::string, format::RecoveredTable> tables_;
+  std::map<std::string, std::string> renames_;
 };
 
 }  // namespace
 
 std::shared_ptr<Storage> mended_storage(std::shared_ptr<Storage> storage,
-                                        std::map<std::string, format::RecoveredTable> tables) {
-  return std::make_shared<MendedStorage>(std::move(storage), std::move(tables));
+                                        std::map<std::string, format::RecoveredTable> tables,
+                                        std::map<std::string, std::string> renames) {
+  return std::make_shared<MendedStorage>(std::move(storage), std::move(tables), std::move(renames));
 }
 
 }  // namespace tensorkeep

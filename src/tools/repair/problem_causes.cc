@@ -6,9 +6,7 @@
 
 #include "core/text.h"
 #include "engine/read/file_signatures.h"
-#include "folder/commit.h"
-#include "folder/inventory.h"
-#include "formats/file_names.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
@@ -57,18 +55,20 @@ bool looks_like_another_save(const FileEvidence& evidence) {
          (evidence.failed_pieces.size() > 1 || evidence.size != evidence.needed);
 }
 
-Problem judge_failed_pieces(Storage& storage, Format format, const FileEvidence& evidence) {
+Problem judge_failed_pieces(Storage& storage, const FormatDriver& driver, const FileEvidence& evidence) {
+  // Nothing in bare data ties it to its index.
+  const bool is_bare = driver.recognises == nullptr;
   if (evidence.storage_failed) {
     return {Problem::Kind::kDamaged, evidence.path, evidence.first_failure,
             "check the permissions, the disk or the connection, and try again"};
   }
-  if (format != Format::kV1 && pieces_end_in_zeros(storage, evidence)) {
+  if (!driver.checks_blocks && pieces_end_in_zeros(storage, evidence)) {
     return {Problem::Kind::kCutShort, evidence.path,
             "it has its full size but ends in zeros that fail their checksums, as after an unfinished download or a "
             "power loss",
             or_salvage(kCopyAgain)};
   }
-  if (format == Format::kV2 && looks_like_another_save(evidence)) {
+  if (is_bare && looks_like_another_save(evidence)) {
     const std::string sizes = evidence.size == evidence.needed
                                   ? ""
                                   : fmt::format(", and it has {} bytes where the index describes {}",
@@ -78,7 +78,7 @@ Problem judge_failed_pieces(Storage& storage, Format format, const FileEvidence&
                         sizes),
             kMatchTheFiles};
   }
-  const bool is_all_of_it = format == Format::kV2 && evidence.failed_pieces[0]->size == evidence.present_bytes;
+  const bool is_all_of_it = is_bare && evidence.failed_pieces[0]->size == evidence.present_bytes;
   return {Problem::Kind::kDamaged, evidence.path,
           evidence.first_failure + (is_all_of_it ? ", or the index and the data are from different saves" : ""),
           or_salvage(kCopyAgain)};
@@ -93,12 +93,11 @@ std::string cause_without_path(const Error& error, const std::string& path) {
   return std::string(cause.substr(0, cause.rfind(fmt::format("; {}", kVerifyHint))));
 }
 
-std::string data_file_of_another_count(Storage& storage, const std::string& path) {
-  const std::optional<ShardName> wanted = parse_data_path(base_name(path));
-  for (const std::string& neighbour : wanted ? paths_in_folder(storage, folder_of(path)) : std::vector<std::string>()) {
-    const std::optional<ShardName> found = parse_data_path(base_name(neighbour));
-    if (found && found->prefix == wanted->prefix && found->count != wanted->count) {
-      return neighbour;
+std::string data_file_of_another_count(const Inventory& inventory, const std::string& path) {
+  const FolderFile wanted = parse_file_name(path);
+  for (const FolderFile& file : inventory.at(wanted.save_path).files) {
+    if (file.role == FileRole::kShard && file.driver == wanted.driver && file.count != wanted.count) {
+      return file.path;
     }
   }
   return "";
@@ -113,7 +112,7 @@ std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& p
                  "it is " + foreign->what, std::move(foreign->next_step)};
 }
 
-Problem judge_unopened_file(Storage& storage, const std::string& path, Format format, const Error& error) {
+Problem judge_unopened_file(Storage& storage, const std::string& path, const FormatDriver& driver, const Error& error) {
   if (dynamic_cast<const NotFoundError*>(&error) != nullptr && !is_file(storage, path)) {
     return judge_missing_file(path, "");
   }
@@ -121,8 +120,11 @@ Problem judge_unopened_file(Storage& storage, const std::string& path, Format fo
     return std::move(*foreign);
   }
   const bool is_corrupt = dynamic_cast<const CorruptError*>(&error) != nullptr;
-  if (is_corrupt && format != Format::kSafetensors && !is_table_file(storage, path) &&
-      (format == Format::kV2 || sniff_file(storage, path) == FileContents::kV1Table)) {
+  const auto is_cut_short = [&](const FileHead& file) {
+    return (driver.recognises == nullptr || driver.recognises(file)) && driver.is_cut_short(file);
+  };
+  if (is_corrupt && driver.is_cut_short != nullptr && is_file(storage, path) &&
+      test_file(storage, path, is_cut_short)) {
     return {
         Problem::Kind::kCutShort, path,
         fmt::format("it ends after {} bytes without its table of contents: a download or copy was probably cut short",
@@ -133,7 +135,7 @@ Problem judge_unopened_file(Storage& storage, const std::string& path, Format fo
           is_corrupt ? or_salvage(kCopyAgain) : "check that it can be read, and that tensorkeep is up to date"};
 }
 
-std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEvidence evidence) {
+std::vector<Problem> judge_data_file(Storage& storage, const FormatDriver& driver, FileEvidence evidence) {
   std::vector<Problem> problems;
   const auto blame_for_all = [&](Problem problem) {
     problem.tensors = std::move(evidence.failed);
@@ -152,7 +154,7 @@ std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEviden
     return blame_for_all(std::move(*foreign));
   }
   if (!evidence.failed.empty()) {
-    Problem problem = judge_failed_pieces(storage, format, evidence);
+    Problem problem = judge_failed_pieces(storage, driver, evidence);
     if (problem.kind == Problem::Kind::kMixedSaves) {
       return blame_for_all(std::move(problem));
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/read/catalogue.h"
+#include "folder/inventory.h"
 #include "tensorkeep/repair.h"
 #include "tensorkeep/storage.h"
 
@@ -38,13 +39,13 @@ struct FileEvidence {
 };
 
 /// None if the evidence shows nothing wrong.
-std::vector<Problem> judge_data_file(Storage& storage, Format format, FileEvidence evidence);
+std::vector<Problem> judge_data_file(Storage& storage, const FormatDriver& driver, FileEvidence evidence);
 
 /// For a V2 index, a V1 file or a safetensors file or index that could not be opened because of `error`.
-Problem judge_unopened_file(Storage& storage, const std::string& path, Format format, const Error& error);
+Problem judge_unopened_file(Storage& storage, const std::string& path, const FormatDriver& driver, const Error& error);
 
-/// A neighbour of the V2 data file `path` that has its prefix but not its shard count, or "".
-std::string data_file_of_another_count(Storage& storage, const std::string& path);
+/// A file beside the shard `path` that has its prefix but not its shard count, or "".
+std::string data_file_of_another_count(const Inventory& inventory, const std::string& path);
 
 /// If the file is plainly something else.
 std::optional<Problem> judge_foreign_file(Storage& storage, const std::string& path);

@@ -38,7 +38,7 @@ std::string copy_intact_tensors(const Reader& reader, std::span<const TensorInfo
   }
   // TensorFlow writes the graph last, so it is the first thing that a cut takes, and without it nothing is restored.
   const std::optional<std::string> graph =
-      lost_graph && format == Format::kV2 ? rebuild_object_graph(intact) : std::nullopt;
+      lost_graph && writer_of(format).holds_objects ? rebuild_object_graph(intact) : std::nullopt;
   if (graph) {
     writer.add(std::string(train::kObjectGraphKey), TensorView{DType::kString, {}, &*graph});
     warn(io,
@@ -55,18 +55,18 @@ std::string copy_intact_tensors(const Reader& reader, std::span<const TensorInfo
 Salvage salvage(std::string_view source, std::string_view destination, const SalvageOptions& options) {
   const std::string target(destination);
   const Format format = destination_format(target);
-  Verifier examination(source, options.io);
-  const Reader* reader = examination.reader();
+  Verifier verifier(source, options.io);
+  const Reader* reader = verifier.reader();
   if (reader == nullptr) {
-    throw_nothing_intact(examination.check());
+    throw_nothing_intact(verifier.check());
   }
   check_destination(target, format, {reader, 1}, options.force, options.io);
 
-  Salvage result{.source = examination.check()};
+  Salvage result{.source = verifier.check()};
   if (result.source.intact == 0 && !result.source.problems.empty()) {
     throw_nothing_intact(result.source);
   }
-  const std::vector<const TensorInfo*> intact = examination.intact_tensors();
+  const std::vector<const TensorInfo*> intact = verifier.intact_tensors();
   for (const TensorInfo& tensor : reader->tensors()) {
     if (!std::ranges::binary_search(intact, &tensor)) {
       result.lost.push_back(tensor.name);
@@ -74,7 +74,7 @@ Salvage salvage(std::string_view source, std::string_view destination, const Sal
   }
   const bool lost_graph = std::ranges::binary_search(result.lost, std::string(train::kObjectGraphKey));
   const bool has_graph = !lost_graph && reader->find(train::kObjectGraphKey) != nullptr;
-  result.path = has_graph && format != Format::kV2
+  result.path = has_graph && !writer_of(format).holds_objects
                     ? export_intact_objects(*reader, result.lost, target, format, options.io)
                     : copy_intact_tensors(*reader, intact, lost_graph, target, format, options.io);
   return result;

@@ -7,14 +7,13 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "folder/checkpoint_files.h"
-#include "folder/folder_state.h"
-#include "folder/inventory.h"
-#include "formats/file_names.h"
+#include "folder/locate.h"
+#include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tensorkeep/object_graph.h"
 #include "tools/repair/mended_storage.h"
+#include "tools/repair/renamed_files.h"
 
 namespace tensorkeep {
 namespace {
@@ -32,6 +31,13 @@ std::optional<Error> error_from(const Action& action) {
   }
 }
 
+std::string commit_point_of(const Location& location) {
+  const FormatDriver& driver = driver_of(location.format);
+  return driver.recognises == nullptr ? index_path_of(driver, location.path)
+         : location.files.empty()     ? location.path
+                                      : location.files[0];
+}
+
 void make_problem_printable(Problem& problem) {
   problem.description = Error(problem.description).what();
   std::ranges::sort(problem.tensors);
@@ -41,10 +47,21 @@ void make_problem_printable(Problem& problem) {
 }  // namespace
 
 Verifier::Verifier(std::string_view path, IoOptions io) : io_(std::move(io)), storage_(storage_for(path, io_)) {
-  Location location = locate_newest(path);
-  report_.path = location.path;
-  report_.format = location.format;
-  open(std::move(location));
+  location_ = locate_newest(path);
+  report_.path = location_.path;
+  report_.format = location_.format;
+  version_ = storage_->status(commit_point_of(location_)).value_or(FileStatus{}).version;
+  open(location_);
+}
+
+bool Verifier::is_overtaken(int look) const {
+  constexpr int kMostLooks = 16;
+  const std::string version = storage_->status(commit_point_of(location_)).value_or(FileStatus{}).version;
+  return (state_ && state_->is_overtaken(*storage_, look)) || (look < kMostLooks && version != version_);
+}
+
+const Inventory& Verifier::inventory() {
+  return inventory_ ? *inventory_ : inventory_.emplace(*storage_, folder_of(location_.path));
 }
 
 Location Verifier::locate_newest(std::string_view path) {
@@ -53,72 +70,104 @@ Location Verifier::locate_newest(std::string_view path) {
   IoOptions quiet = io_;
   quiet.warn = [&](const std::string& message) { warnings.push_back(message); };
   Location location = locate(*storage_, path, quiet);
-  const std::string state_file = location.state_file;
-  std::optional<format::StateFile> state;
-  std::optional<Error> damage;
-  if (!state_file.empty()) {
-    damage = error_from([&] { state = read_folder_state(*storage_, folder_of(state_file), base_name(state_file)); });
+  if (!location.state_file.empty()) {
+    state_ = read_folder_state(*storage_, folder_of(location.state_file), base_name(location.state_file));
   }
   constexpr const char* kRepair = "repair it with `tensorkeep tidy FOLDER --apply`";
-  if (damage) {
+  if (state_ && state_->condition == FolderState::Condition::kDamaged) {
     report_.problems.push_back(
-        {Problem::Kind::kStateFile, state_file, cause_without_path(*damage, state_file), kRepair});
-  } else if (!state || state->state.model_checkpoint_path == location.path) {
-    std::ranges::for_each(warnings, [&](const std::string& message) { warn(io_, message); });
-  } else if (const std::string& newest = state->state.model_checkpoint_path; examine_checkpoint(*storage_, newest)) {
-    warn(io_, fmt::format("the newest checkpoint is not whole, so loading the folder gives {}", location.path));
-    return locate(*storage_, newest, io_);
-  } else {
-    report_.problems.push_back(
-        {Problem::Kind::kStateFile, state_file, fmt::format("its newest checkpoint, {}, is gone", newest), kRepair});
+        {Problem::Kind::kStateFile, state_->path, cause_without_path(Error(state_->trouble), state_->path), kRepair});
+    return location;
   }
-  return location;
+  if (!state_ || !state_->parses() || save_path_of(state_->newest.path) == save_path_of(location.path)) {
+    std::ranges::for_each(warnings, [&](const std::string& message) { warn(io_, message); });
+    return location;
+  }
+  const std::optional<StoredCheckpoint> newest = examine_checkpoint(*storage_, state_->newest.path);
+  if (!newest) {
+    report_.problems.push_back({Problem::Kind::kStateFile, state_->path,
+                                fmt::format("its newest checkpoint, {}, is gone", state_->newest.path), kRepair});
+  } else if (!newest->complete() && !state_->is_overtaken(*storage_, 1)) {
+    warn(io_, fmt::format("the newest checkpoint is not whole, so loading the folder gives {}", location.path));
+  }
+  return newest ? newest->location : location;
 }
 
-Reader Verifier::open_exactly(const std::shared_ptr<Storage>& storage, Location location) {
+ReadOptions Verifier::read_options() {
   IoOptions io = io_;
   io.progress = [this](std::uint64_t done, std::uint64_t) {
     if (io_.progress && total_bytes_ != 0) {
       io_.progress(std::min(done_bytes_ + done, total_bytes_), total_bytes_);
     }
   };
-  return OpenCheckpoint::open(storage, std::move(location), {.io = std::move(io)});
+  return {.io = std::move(io)};
+}
+
+Reader Verifier::open_exactly(const std::shared_ptr<Storage>& storage, Location location) {
+  return OpenCheckpoint::open(storage, std::move(location), read_options());
 }
 
 void Verifier::open(Location location) {
+  const FormatDriver& driver = driver_of(location.format);
   try {
     reader_ = open_exactly(storage_, location);
   } catch (const Error& error) {
-    if (location.format == Format::kV1) {
-      open_v1_remains(std::move(location));
+    if (driver.checks_blocks) {
+      open_file_by_file(std::move(location));
       return;
     }
-    const bool is_bundle = location.format == Format::kV2;
-    report_.problems.push_back(
-        judge_unopened_file(*storage_, is_bundle ? index_path(location.path) : location.path, location.format, error));
-    // What befell the index has often befallen the data too.
-    for (const std::string& path : paths_in_folder(*storage_, folder_of(location.path))) {
-      const std::optional<ShardName> data = is_bundle ? parse_data_path(path) : std::nullopt;
-      if (data && base_name(data->prefix) == base_name(location.path)) {
-        if (std::optional<Problem> problem = judge_foreign_file(*storage_, path)) {
-          report_.problems.push_back(std::move(*problem));
-        }
+    report_.problems.push_back(judge_unopened_file(*storage_, commit_point_of(location), driver, error));
+    // What befell an index has often befallen its bare data too.
+    for (const FolderFile& file :
+         driver.recognises == nullptr ? inventory().at(location.path).files : std::vector<FolderFile>()) {
+      if (std::optional<Problem> problem =
+              file.role == FileRole::kShard ? judge_foreign_file(*storage_, file.path) : std::nullopt) {
+        report_.problems.push_back(std::move(*problem));
       }
+    }
+  }
+  const Source* source = reader_ ? &OpenCheckpoint::of(*reader_).source() : nullptr;
+  const auto is_unknown = [](const TensorInfo& tensor) { return tensor.dtype == DType{}; };
+  if (driver.open_remains != nullptr &&
+      (source == nullptr || !source->flaws().empty() || std::ranges::any_of(reader_->tensors(), is_unknown))) {
+    open_remains(std::move(location));
+  }
+  const std::size_t unopened = report_.problems.size();
+  for (Problem& flaw : reader_ ? OpenCheckpoint::of(*reader_).source().flaws() : std::vector<Problem>()) {
+    if (source != nullptr || flaw.file != report_.problems[unopened - 1].file) {
+      report_.problems.push_back(std::move(flaw));
     }
   }
 }
 
-void Verifier::open_v1_remains(Location location) {
+void Verifier::open_remains(Location location) {
+  const FormatDriver& driver = driver_of(location.format);
+  const FolderFile own = parse_file_name(location.path);
+  for (const FolderFile& file :
+       own.role == FileRole::kPlain ? std::vector<FolderFile>() : inventory().at(own.save_path).files) {
+    const bool is_of_same_save =
+        own.role != FileRole::kShard || (file.count == own.count && base_name(file.path) != base_name(own.path));
+    if (file.role == FileRole::kShard && file.driver == &driver && is_of_same_save &&
+        inventory().indexes_naming(file.path).empty()) {
+      location.files.push_back(file.path);
+    }
+  }
+  error_from(
+      [&] { reader_ = OpenCheckpoint::open_with(driver.open_remains(storage_, location), location, read_options()); });
+}
+
+/// For a format of checksummed blocks, each of whose files can be read by itself.
+void Verifier::open_file_by_file(Location location) {
   std::map<std::string, format::RecoveredTable> mended;
   std::vector<std::string> usable;
-  for (const std::string& path : location.files) {
-    const Location alone{Format::kV1, path, {path}};
+  for (const std::string& path : location.files.empty() ? std::vector{location.path} : location.files) {
+    const Location alone{location.format, path, {path}};
     try {
       open_exactly(storage_, alone);
       usable.push_back(path);
       continue;
     } catch (const Error& error) {
-      report_.problems.push_back(judge_unopened_file(*storage_, path, Format::kV1, error));
+      report_.problems.push_back(judge_unopened_file(*storage_, path, driver_of(location.format), error));
     }
     // Its blocks have checksums of their own, so those before the damage are as good as ever.
     error_from([&] {
@@ -154,14 +203,11 @@ Verification Verifier::check() {
     check_checksums();
     report_.tensors = reader_->tensors().size();
   }
-  std::optional<std::string> file_of_other_save;
   for (auto& [shard, evidence] : files_) {
     if (!evidence.size) {
-      file_of_other_save =
-          file_of_other_save ? *file_of_other_save : data_file_of_another_count(*storage_, evidence.path);
-      evidence.file_of_other_save = *file_of_other_save;
+      evidence.file_of_other_save = data_file_of_another_count(inventory(), evidence.path);
     }
-    std::ranges::move(judge_data_file(*storage_, report_.format, std::move(evidence)),
+    std::ranges::move(judge_data_file(*storage_, driver_of(report_.format), std::move(evidence)),
                       std::back_inserter(report_.problems));
   }
   for (auto& [cause, names] : unreadable_) {
@@ -171,9 +217,15 @@ Verification Verifier::check() {
   for (const TensorInfo* tensor : intact_tensors()) {
     ++report_.intact;
     report_.intact_bytes += tensor->bytes;
-    // The checksums of V1 belong to its blocks, not to its pieces.
-    const std::span<const format::Piece> pieces = catalogue_of(*reader_).pieces(tensor - reader_->tensors().data());
-    report_.unchecked += report_.format == Format::kSafetensors && !pieces[0].checksums.whole ? 1 : 0;
+    const Source& source = OpenCheckpoint::of(*reader_).source();
+    const std::span<const format::Piece> pieces = source.catalogue().pieces(tensor - reader_->tensors().data());
+    const bool is_checked = driver_of(report_.format).checks_blocks ||
+                            driver_of(report_.format).recognises == nullptr || pieces[0].checksums.whole ||
+                            source.has_outer_checksum(pieces[0]);
+    report_.unchecked += is_checked ? 0 : 1;
+  }
+  if (!report_.problems.empty()) {
+    explain_renamed_files(storage_, inventory(), location_, report_.problems);
   }
   check_object_graph();
   for (Problem& problem : report_.problems) {
@@ -234,8 +286,11 @@ void Verifier::check_extents() {
       FileEvidence& file = entry->second;
       if (is_new) {
         file.path = table.path(piece.file);
-        const std::optional<FileStatus> status = storage_->status(file.path);
-        file.size = status && !status->is_folder ? std::optional(status->size) : std::nullopt;
+        // A file that the reader holds is as good as ever, though retention may have taken its name.
+        if (error_from([&] { file.size = table.open(piece.file)->status().size; })) {
+          const std::optional<FileStatus> status = storage_->status(file.path);
+          file.size = status && !status->is_folder ? std::optional(status->size) : std::nullopt;
+        }
       }
       // Both are below 2^63, so the sum cannot wrap.
       const std::uint64_t end = piece.offset + piece.size;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "folder/locate.h"
+#include "folder/folder_state.h"
 #include "tensorkeep/reader.h"
 #include "tensorkeep/repair.h"
 #include "tools/repair/problem_causes.h"
@@ -33,10 +33,16 @@ class Verifier {
   /// After `check`: those of the reader's tensors that can be read.
   std::vector<const TensorInfo*> intact_tensors() const;
 
+  /// After `check`: whether a save or a deletion has moved on meanwhile, so that what is missing may be no fault.
+  bool is_overtaken(int look) const;
+
  private:
+  const Inventory& inventory();
   Location locate_newest(std::string_view path);
   void open(Location location);
-  void open_v1_remains(Location location);
+  void open_file_by_file(Location location);
+  void open_remains(Location location);
+  ReadOptions read_options();
   Reader open_exactly(const std::shared_ptr<Storage>& storage, Location location);
 
   void check_object_graph();
@@ -48,6 +54,11 @@ class Verifier {
 
   IoOptions io_;
   std::shared_ptr<Storage> storage_;
+  Location location_;
+  /// The state file that led to it, and the version of its commit point.
+  std::optional<FolderState> state_;
+  std::string version_;
+  std::optional<Inventory> inventory_;
   std::optional<Reader> reader_;
   Verification report_;
   std::vector<bool> intact_;

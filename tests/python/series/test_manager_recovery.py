@@ -66,14 +66,14 @@ def test_no_flipped_bit_or_cut_in_the_state_file_loses_the_newest(tmp_path, as_t
         assert (manager.restore_or_initialize(), values(manager)) == (str(tmp_path / "ckpt-3"), {3}), file.read_bytes()
 
 
-def test_recovery_from_the_folder_repairs_the_state_file_and_deletes_nothing_spared(tmp_path):
+def test_recovery_from_the_folder_repairs_the_state_file_and_deletes_nothing(tmp_path):
     filled(tmp_path, 11, max_to_keep=None)
     (tmp_path / "checkpoint").write_bytes(b"\0" * 50)
     with pytest.warns(tk.CheckpointWarning, match="going by the folder"):
         manager = manage(tmp_path, 2)
     manager.save()
-    assert on_disk(tmp_path) == [*range(1, 10), 11, 12]
-    assert numbers(tk.train.get_checkpoint_state(tmp_path).all_model_checkpoint_paths) == [11, 12]
+    assert on_disk(tmp_path) == [*range(1, 13)]
+    assert numbers(tk.train.get_checkpoint_state(tmp_path).all_model_checkpoint_paths) == [12]
 
 
 @pytest.mark.filterwarnings("ignore::tensorkeep.CheckpointWarning")

@@ -175,10 +175,19 @@ def test_a_failed_save_changes_nothing(tmp_path):
     assert train.checkpoint_exists(tmp_path / "m-1")
 
 
-def test_the_parts_that_a_dead_sharded_save_left_are_cleared(tmp_path):
-    tk.save(tmp_path / "m_temp/part-00000-of-00002", {"w": 1})
-    make_saver(sharded=True).save(tmp_path / "m")
-    assert on_disk(tmp_path) == {"m"}
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_the_parts_of_a_sharded_save_are_cleared_only_if_its_lock_shows_it_dead(tmp_path, is_ours):
+    part = tk.save(tmp_path / "m_temp/part-00000-of-00002", {"w": 1})
+    if is_ours:
+        (tmp_path / "m_temp.tk-lock").touch()
+
+    class OwnBuilder(train.BaseSaverBuilder):
+        def save_op(self, filename, saveables):
+            return super().save_op(filename, saveables)
+
+    make_saver(sharded=True, builder=OwnBuilder()).save(tmp_path / "m")
+    assert on_disk(tmp_path) == ({"m"} if is_ours else {"m", "m_temp"})
+    assert train.checkpoint_exists(part) != is_ours
 
 
 @pytest.mark.parametrize("relative", [True, False])
@@ -225,7 +234,7 @@ def test_no_state_file_is_none_and_the_folder_is_not_scanned(tmp_path):
         assert train.get_checkpoint_state(folder) is train.latest_checkpoint(folder) is None
 
 
-@pytest.mark.parametrize("text", ["", "garbage", 'model_checkpoint_path: "m-'])
+@pytest.mark.parametrize("text", ["", "\0" * 40, "model_che", 'model_checkpoint_path: "m-'])
 def test_a_damaged_state_file_is_never_taken_for_a_missing_one(tmp_path, text):
     save_steps(tmp_path, [1])
     (tmp_path / "checkpoint").write_text(text)

@@ -189,7 +189,9 @@ def test_not_even_force_overwrites_the_source(tmp_path, name, options, others):
     before = {path: path.read_bytes() for path in folder.iterdir()}
     spellings = [folder, tmp_path / "link", folder / ".." / "run", folder / "new" / "..", os.path.relpath(folder)]
     for spelling, file in itertools.product(spellings, [name, *others]):
-        with pytest.raises(tk.InvalidArgumentError, match=r"would overwrite the source|named by its prefix"):
+        with pytest.raises(
+            tk.InvalidArgumentError, match=r"would overwrite the source|named by its prefix|is a shard of"
+        ):
             tk.convert(source, os.path.join(spelling, file), force=True)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 

@@ -145,12 +145,13 @@ def state_of(*paths):
 def test_tensorflow_follows_the_repaired_state_file(tf, run, state, listed):
     (run / "checkpoint").unlink() if state is None else (run / "checkpoint").write_bytes(state)
     before = snapshot(run)
-    assert [step.action for step in tk.tidy(run)] == ["rewrite"]
+    unlisted = [("keep", f"{run}/ckpt-{step}") for step in (9, 10, 11) if step not in listed]
+    assert [(step.action, step.path) for step in tk.tidy(run)] == [*unlisted, ("rewrite", f"{run}/checkpoint")]
     assert snapshot(run) == before
     tk.tidy(run, apply=True)
     assert tf.train.latest_checkpoint(run) == f"{run}/ckpt-{listed[-1]}"
     assert tf.train.get_checkpoint_state(run).all_model_checkpoint_paths == [f"{run}/ckpt-{step}" for step in listed]
-    assert tk.tidy(run) == []
+    assert [(step.action, step.path) for step in tk.tidy(run)] == unlisted
 
 
 def test_times_stay_with_their_checkpoints(tf, run):
@@ -164,7 +165,7 @@ def test_times_stay_with_their_checkpoints(tf, run):
 
 def test_a_state_file_that_works_is_left_alone_and_none_is_invented(run, tmp_path):
     elsewhere = tk.save(tmp_path / "other" / "model", {"w": np.ones(2)})
-    (run / "checkpoint").write_bytes(state_of("s3://bucket/base", elsewhere, "./ckpt-9", f"{run}/ckpt-10"))
+    (run / "checkpoint").write_bytes(state_of("s3://bucket/base", elsewhere, "./ckpt-9", "ckpt-11", f"{run}/ckpt-10"))
     assert tk.tidy(run) == tk.tidy(Path(elsewhere).parent) == []
 
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/driver.h"
+
+/// The table of formats. Code outside formats/ asks a driver instead of branching on a Format.
+namespace tensorkeep {
+
+/// In the order in which they are asked about a name or a file.
+std::span<const FormatDriver* const> all_drivers();
+
+const FormatDriver& driver_of(Format format);
+
+/// The inverse of format_name, for the formats that can be written. Throws InvalidArgumentError for any other word.
+Format parse_format(std::string_view name);
+
+/// Throws UnsupportedError for a format that is only read.
+const FormatWriter& writer_of(Format format);
+
+/// Opens `path` and asks `question` about its start.
+bool test_file(Storage& storage, const std::string& path, const std::function<bool(const FileHead&)>& question);
+
+/// The format of which `file` is a checkpoint by itself, or the index of one under a name of its own. Null if the
+/// contents show none.
+const FormatDriver* recognise(const FileHead& file);
+
+/// The format whose extension `path` has, or null.
+const FormatDriver* driver_by_extension(std::string_view path);
+
+}  // namespace tensorkeep

@@ -1,0 +1,138 @@
+#include "series/series.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "series/series_save.h"
+#include "storage/files.h"
+#include "storage/paths.h"
+
+namespace tensorkeep::train {
+
+std::string Series::save(const SeriesRequest& request, Retention& retention,
+                         const std::function<std::string()>& write) {
+  state().require_replaceable();
+  SeriesSave save(*this, request);  // Sweeps what dead saves left, and marks the new name.
+  std::string path = write();
+  add_keep_notes(*storage_, path, request.notes, options_.state_file);
+
+  std::vector<KeptCheckpoint> entries = classify(request, retention, save.inventory(), path);
+  RetentionPlan plan;
+  do {
+    plan = plan_retention(retention.rules, entries, retention.last_preserved);
+    std::erase_if(plan.surplus, [&](const std::string& old) { return !is_at_home(old); });
+  } while (!save.mark_surplus(plan.surplus, entries));  // Plan again if one has just been pinned.
+
+  save.publish([&] { return next_state(retention.rules, entries, plan); });
+  retention.kept = plan.kept;
+  retention.last_preserved = plan.last_preserved;
+  save.remove(plan.surplus, entries);
+  return path;
+}
+
+std::optional<std::int64_t> step_in_series(const std::string& path, std::string_view series) {
+  const std::string name = base_name(save_path_of(path));
+  if (name.size() <= series.size() + 1 || !name.starts_with(series) || name[series.size()] != '-') {
+    return std::nullopt;
+  }
+  std::int64_t step = 0;
+  const char* end = name.data() + name.size();
+  const std::from_chars_result parsed = std::from_chars(name.data() + series.size() + 1, end, step);
+  return parsed.ptr == end && parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
+}
+
+bool is_of_series(const std::string& path, std::string_view series) {
+  return base_name(save_path_of(path)) == series || step_in_series(path, series);
+}
+
+Series::Series(SeriesOptions options)
+    : options_(std::move(options)), storage_(storage_for(options_.folder, options_.state_file.io)) {}
+
+const FolderState& Series::state() {
+  if (!state_ || state_->is_outdated(*storage_)) {
+    state_ = read_folder_state(*storage_, options_.folder, options_.state_file.latest_filename);
+  }
+  return *state_;
+}
+
+Inventory Series::list() const { return {*storage_, options_.folder, options_.name}; }
+
+std::vector<KeptCheckpoint> Series::own_entries(const FolderState& state) {
+  std::vector<KeptCheckpoint> own;
+  for (const StateEntry& entry : state.entries()) {
+    if (entry.named == entry.path && is_of_series(entry.path, options_.name) && is_at_home(entry.path) &&
+        examine_checkpoint(*storage_, entry.path)) {
+      own.push_back({entry.path, entry.time.value_or(0)});
+    }
+  }
+  return own;
+}
+
+/// The list with `newest` last and each checkpoint once, and what is known about each.
+std::vector<KeptCheckpoint> Series::classify(const SeriesRequest& request, const Retention& retention,
+                                             const Inventory& inventory, const std::string& newest) {
+  std::vector<KeptCheckpoint> entries = {{newest, retention.rules.clock()}};
+  std::set<std::string> seen = {identity_of(newest)};
+  std::copy_if(retention.kept.rbegin(), retention.kept.rend(), std::back_inserter(entries),
+               [&](const KeptCheckpoint& entry) { return seen.insert(identity_of(entry.path)).second; });
+  const std::size_t limit = retention.rules.max_to_keep.value_or(entries.size());
+  for (std::size_t newer = 1, index = 1; index < entries.size(); ++index) {
+    auto& [path, time, kind] = entries[index];
+    kind = request.class_of ? request.class_of(path) : RetentionClass::kOrdinary;
+    if (kind == RetentionClass::kOrdinary && entries.size() > limit) {
+      if (inventory.at(save_path_of(path)).has(FileRole::kNotes) &&
+          read_keep_notes(*storage_, path, options_.state_file.io).pinned) {
+        kind = RetentionClass::kProtected;
+      } else if (newer < limit && !checkpoint_exists(path, options_.state_file.io)) {
+        kind = RetentionClass::kIncomplete;
+      }
+    }
+    newer += kind == RetentionClass::kOrdinary || kind == RetentionClass::kProtected ? 1 : 0;
+  }
+  std::ranges::reverse(entries);
+  return entries;
+}
+
+/// It keeps what the state file lists for others in the folder, so that they still find it after a restart.
+CheckpointState Series::next_state(const RetentionRules& rules, const std::vector<KeptCheckpoint>& entries,
+                                   const RetentionPlan& plan) {
+  const FolderState& old = state();
+  old.require_replaceable();
+  std::set<std::string> seen;
+  for (const KeptCheckpoint& entry : entries) {
+    seen.insert(identity_of(entry.path));
+  }
+  CheckpointState next{plan.kept.back().path};
+  bool has_times = rules.records_times;
+  for (const StateEntry& entry : old.entries()) {
+    if ((!is_of_series(entry.path, options_.name) || entry.named != entry.path) && is_at_home(entry.path) &&
+        seen.insert(identity_of(entry.path)).second && examine_checkpoint(*storage_, entry.path)) {
+      next.all_model_checkpoint_paths.push_back(entry.named);
+      // No manager deletes a checkpoint of the time 0.
+      next.all_model_checkpoint_timestamps.push_back(entry.time.value_or(0));
+      has_times = has_times || entry.time.value_or(0) != 0;
+    }
+  }
+  for (const KeptCheckpoint& entry : plan.kept) {
+    next.all_model_checkpoint_paths.push_back(entry.path);
+    next.all_model_checkpoint_timestamps.push_back(rules.records_times ? entry.time : 0);
+  }
+  next.all_model_checkpoint_timestamps.resize(has_times ? next.all_model_checkpoint_paths.size() : 0);
+  next.last_preserved_timestamp = rules.records_times ? plan.last_preserved : has_times ? old.last_preserved : 0;
+  return next;
+}
+
+std::string Series::identity_of(const std::string& path) {
+  const auto [known, is_new] = resolved_folders_.try_emplace(folder_of(path));
+  if (is_new || known->second.empty()) {
+    known->second = storage_->canonical(known->first);
+  }
+  return join_path(known->second, base_name(save_path_of(path)));
+}
+
+bool Series::is_at_home(const std::string& path) {
+  return identity_of(path) == identity_of(join_path(options_.folder, base_name(path)));
+}
+
+}  // namespace tensorkeep::train
