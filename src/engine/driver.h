@@ -114,6 +114,8 @@ struct FormatWriter {
   bool holds_slices = false;
   /// Whether TensorFlow restores objects from it, and so whether a group of processes may write it.
   bool holds_objects = false;
+  /// Whether it keeps WriteOptions::metadata.
+  bool holds_metadata = false;
 };
 
 struct FormatDriver {
