@@ -20,6 +20,7 @@ FOR_FRONT_ENDS = (
     "platform/",
     "tensor/",
     "checkpoint/stepped_read.h",
+    "objects/background_save.h",
     "objects/live_objects.h",
     "objects/manager_core.h",
     "saver/saveables.h",
