@@ -231,7 +231,10 @@ std::vector<Location> Inventory::checkpoints(std::size_t most_opened) const {
     std::ranges::copy_if(found, std::back_inserter(genuine), [&](const Location& location) {
       const PathFiles own = at(save_path_of(location.path));
       const bool is_in_doubt = !location.files.empty() || (own.has(FileRole::kIndex) && !own.has(FileRole::kShard));
-      return !is_in_doubt || !std::ranges::all_of(examine(own), &StoredCheckpoint::is_foreign);
+      const auto is_foreign = [&](const StoredCheckpoint& one) {
+        return one.is_foreign && one.location.path == location.path;
+      };
+      return !is_in_doubt || std::ranges::none_of(examine(own), is_foreign);
     });
     found = genuine.empty() ? std::move(found) : std::move(genuine);
   }

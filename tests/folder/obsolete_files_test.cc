@@ -27,7 +27,8 @@ std::vector<std::string> removals(const PathSurvey& survey, const Evidence& evid
 }
 
 TEST(JudgeFiles, ANameAloneCondemnsNothing) {
-  const PathSurvey survey{"m", {whole_bundle()},
+  const PathSurvey survey{"m",
+                          {whole_bundle()},
                           {loose("m.data-00000-of-00002"), loose("m.index.tempstate1"), loose("m.tk-unlisted"),
                            loose("m.index.tk-tmp-0123456789abcdef"), loose("m.tk-keep"), loose("m-00000-of-00002")}};
   EXPECT_THAT(removals(survey, {}), IsEmpty());
@@ -36,13 +37,22 @@ TEST(JudgeFiles, ANameAloneCondemnsNothing) {
 TEST(JudgeFiles, NoEvidenceCondemnsAnotherProgramsFile) {
   StoredCheckpoint foreign{{Format::kV1, "m"}, "m"};
   foreign.is_foreign = true;
-  const PathSurvey survey{"m", {foreign}, {loose("m-00000-of-00002", ShardOrigin::kForeign), loose("m.tempstate1", ShardOrigin::kForeign)}};
-  EXPECT_THAT(removals(survey, {.holds_lock = true, .dead_holder = 0, .is_marked = true, .has_rested = true, .is_superseded = true, .unwanted = {"m"}}),
+  const PathSurvey survey{
+      "m", {foreign}, {loose("m-00000-of-00002", ShardOrigin::kForeign), loose("m.tempstate1", ShardOrigin::kForeign)}};
+  EXPECT_THAT(removals(survey, {.holds_lock = true,
+                                .dead_holder = 0,
+                                .is_marked = true,
+                                .has_rested = true,
+                                .is_superseded = true,
+                                .unwanted = {"m"}}),
               IsEmpty());
 }
 
 TEST(JudgeFiles, ADeadLockSpeaksOnlyForWhatWasWrittenSinceItWasTaken) {
-  const PathSurvey survey{"m", {}, {loose("m.data-00000-of-00001", ShardOrigin::kThisPath, 1000), loose("m.data-00000-of-00002", ShardOrigin::kThisPath, 9001)}};
+  const PathSurvey survey{"m",
+                          {},
+                          {loose("m.data-00000-of-00001", ShardOrigin::kThisPath, 1000),
+                           loose("m.data-00000-of-00002", ShardOrigin::kThisPath, 9001)}};
   EXPECT_THAT(removals(survey, {.dead_holder = 9000}), ElementsAre("m.data-00000-of-00002"));
 }
 
@@ -56,7 +66,8 @@ TEST(JudgeFiles, DataBesideABrokenCheckpointAndFilesThatAreNeededStay) {
 }
 
 TEST(JudgeFiles, HiddenCheckpointsGoFirstThenTheDataAndLastWhatDescribesIt) {
-  const PathSurvey survey{"m", {whole_bundle(), {{Format::kV1, "m"}, "m"}}, {loose("m.tk-keep"), loose("m.tk-unlisted")}};
+  const PathSurvey survey{
+      "m", {whole_bundle(), {{Format::kV1, "m"}, "m"}}, {loose("m.tk-keep"), loose("m.tk-unlisted")}};
   EXPECT_THAT(removals(survey, {.unwanted = {"m", "m.index"}, .voids_markers = true, .meta = "m.meta"}),
               ElementsAre("m", "m.index", "m.data-00000-of-00001", "m.meta", "m.tk-keep", "m.tk-unlisted"));
   EXPECT_THAT(removals(survey, {.unwanted = {"m"}, .meta = "m.meta"}), ElementsAre("m"));
@@ -83,7 +94,8 @@ TEST(FileNames, LeadToTheirSavePath) {
 }
 
 TEST(FileNames, SortByTheValueOfTheirSteps) {
-  const std::vector<std::string> sorted = {"m--10", "m--9", "m-0", "m-9", "m-010", "m-11", "m-0100", "m-99999999999999999999", "n"};
+  const std::vector<std::string> sorted = {
+      "m--10", "m--9", "m-0", "m-9", "m-010", "m-11", "m-0100", "m-99999999999999999999", "n"};
   for (std::size_t first = 0; first < sorted.size(); ++first) {
     for (std::size_t second = 0; second < sorted.size(); ++second) {
       EXPECT_EQ(comes_before(sorted[first], sorted[second]), first < second) << sorted[first] << " " << sorted[second];

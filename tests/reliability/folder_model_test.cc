@@ -39,9 +39,10 @@ class FolderModel {
 
   /// Does one random thing, which is killed at a random step about one time in three, and checks the folder.
   void step() {
-    constexpr std::array kActions = {&FolderModel::save_plain, &FolderModel::save_plain, &FolderModel::remove_plain,
-                                     &FolderModel::save_managed, &FolderModel::save_managed, &FolderModel::save_with_saver,
-                                     &FolderModel::change_pin, &FolderModel::run_tidy};
+    constexpr std::array kActions = {&FolderModel::save_plain,   &FolderModel::save_plain,
+                                     &FolderModel::remove_plain, &FolderModel::save_managed,
+                                     &FolderModel::save_managed, &FolderModel::save_with_saver,
+                                     &FolderModel::change_pin,   &FolderModel::run_tidy};
     ++version_;
     (this->*kActions.at(pick(kActions.size())))();
     check();
@@ -98,7 +99,9 @@ class FolderModel {
     return !killed;
   }
 
-  std::pair<const std::string, PlainPath>& pick_plain() { return *std::next(plain_.begin(), static_cast<int>(pick(plain_.size()))); }
+  std::pair<const std::string, PlainPath>& pick_plain() {
+    return *std::next(plain_.begin(), static_cast<int>(pick(plain_.size())));
+  }
 
   void save_plain() {
     auto& [name, model] = pick_plain();
@@ -107,7 +110,8 @@ class FolderModel {
     bool is_refused = false;
     const bool has_returned = attempt([&, &name = name](const Site& site) {
       try {
-        write_all(join_path(site.folder, name), tensors_of_version(version_), {.io = site.io, .format = format, .shards = shards});
+        write_all(join_path(site.folder, name), tensors_of_version(version_),
+                  {.io = site.io, .format = format, .shards = shards});
       } catch (const UnsupportedError&) {
         is_refused = true;
       } catch (const InvalidArgumentError&) {
@@ -124,29 +128,34 @@ class FolderModel {
 
   void remove_plain() {
     auto& [name, model] = pick_plain();
-    const bool has_returned =
-        attempt([&name = name](const Site& site) { train::remove_checkpoint(join_path(site.folder, name), {.io = site.io}); });
+    const bool has_returned = attempt(
+        [&name = name](const Site& site) { train::remove_checkpoint(join_path(site.folder, name), {.io = site.io}); });
     model.versions.insert(0);
     model = has_returned ? PlainPath() : model;
   }
 
   void save_managed() {
     const train::ManagerSaveOptions request{.metric = static_cast<double>(pick(1000)), .pin = pick(8) == 0};
-    if (attempt([&](const Site& site) { TrainingRun(site, {.max_to_keep = kModelKeeps, .keep_best = 1}).save(version_, request); })) {
+    if (attempt([&](const Site& site) {
+          TrainingRun(site, {.max_to_keep = kModelKeeps, .keep_best = 1}).save(version_, request);
+        })) {
       newest_["ckpt"] = version_;
       metrics_.emplace(request.metric.value_or(0), version_);
       if (request.pin) {
         pinned_.insert(version_);
       }
       SimulatedDisk disk(state_);
-      const auto has_notes_of_pin = [&](int step) { return train::read_keep_notes(disk, path_of("ckpt", step), disk.io()).pinned; };
+      const auto has_notes_of_pin = [&](int step) {
+        return train::read_keep_notes(disk, path_of("ckpt", step), disk.io()).pinned;
+      };
       const std::vector<int> steps = listed_steps(disk, "ckpt");
       EXPECT_LE(steps.size(), kModelKeeps + 1 + std::ranges::count_if(steps, has_notes_of_pin));
     }
   }
 
   void save_with_saver() {
-    const train::SaverOptions how{.sharded = pick(2) == 0, .max_to_keep = kModelKeeps, .write_version = 1 + static_cast<int>(pick(2))};
+    const train::SaverOptions how{
+        .sharded = pick(2) == 0, .max_to_keep = kModelKeeps, .write_version = 1 + static_cast<int>(pick(2))};
     const bool has_returned = attempt([&](const Site& site) {
       train::VarList variables;
       for (const auto& [name, tensor] : tensors_of_version(version_)) {
@@ -154,7 +163,8 @@ class FolderModel {
       }
       train::SaverOptions options = how;
       options.io = site.io;
-      train::Saver(variables, options).save(join_path(site.folder, "m"), {.global_step = version_, .write_meta_graph = true});
+      train::Saver(variables, options)
+          .save(join_path(site.folder, "m"), {.global_step = version_, .write_meta_graph = true});
     });
     if (has_returned) {
       newest_["m"] = version_;
@@ -171,7 +181,10 @@ class FolderModel {
     }
     const int step = steps[pick(steps.size())];
     const bool pins = pinned_.erase(step) == 0;
-    if (attempt([&](const Site& site) { train::set_pinned(*site.io.storage, path_of("ckpt", step), pins, {.io = site.io}); }) && pins) {
+    if (attempt([&](const Site& site) {
+          train::set_pinned(*site.io.storage, path_of("ckpt", step), pins, {.io = site.io});
+        }) &&
+        pins) {
       pinned_.insert(step);
     }
   }
@@ -185,7 +198,9 @@ class FolderModel {
     }
   }
 
-  static std::string path_of(const std::string& series, int step) { return fmt::format("/runs/first/{}-{}", series, step); }
+  static std::string path_of(const std::string& series, int step) {
+    return fmt::format("/runs/first/{}-{}", series, step);
+  }
 
   static std::vector<int> listed_steps(SimulatedDisk& disk, const std::string& series) {
     std::vector<int> steps;
@@ -213,7 +228,8 @@ class FolderModel {
       const std::string path = join_path(site_on(disk).folder, name);
       const auto is_ours = [](const StoredCheckpoint& one) { return !one.is_foreign; };
       const Inventory inventory = Inventory::around(disk, path);
-      const int version = std::ranges::any_of(inventory.examine(inventory.at(path)), is_ours) ? version_at(disk, path) : 0;
+      const int version =
+          std::ranges::any_of(inventory.examine(inventory.at(path)), is_ours) ? version_at(disk, path) : 0;
       EXPECT_THAT(model.versions, testing::Contains(version)) << name;
       model.versions = {version};
     }
@@ -229,7 +245,8 @@ class FolderModel {
     }
     // A killed save that reached the state file may have been better than any that returned.
     const auto is_as_good = [&](int step) {
-      return train::read_keep_notes(disk, path_of("ckpt", step), disk.io()).metric.value_or(1e9) <= metrics_.begin()->first;
+      return train::read_keep_notes(disk, path_of("ckpt", step), disk.io()).metric.value_or(1e9) <=
+             metrics_.begin()->first;
     };
     EXPECT_TRUE(metrics_.empty() || std::ranges::any_of(listed_steps(disk, "ckpt"), is_as_good));
   }

@@ -43,7 +43,7 @@ bool fits(const std::shared_ptr<Storage>& storage, const Location& location, con
       if (pieces[index].size != 0 && source.files().path(pieces[index].file) == missing) {
         const ReadRequest piece{info.name, info.slices.empty() ? Slice() : info.slices[index]};
         reader.check({&piece, 1});
-        return true;
+        return std::ranges::count(source.flaws(), missing, &Problem::file) == 0;
       }
     }
   }

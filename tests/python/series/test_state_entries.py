@@ -23,7 +23,9 @@ def test_an_entry_may_name_any_file_but_then_retention_leaves_it(tmp_path, entry
     filled(tmp_path, 1)
     write_state(tmp_path, entry, times=[time.time()])
     path = str(tmp_path / "ckpt-1")
-    assert train.latest_checkpoint(tmp_path) == tk.open(tmp_path).path == manage(tmp_path).restore_or_initialize() == path
+    assert (
+        train.latest_checkpoint(tmp_path) == tk.open(tmp_path).path == manage(tmp_path).restore_or_initialize() == path
+    )
     assert tk.verify(tmp_path).ok
     for _ in range(2):
         manage(tmp_path, 1).save()
