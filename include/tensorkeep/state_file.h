@@ -23,7 +23,7 @@ struct CheckpointState {
   /// When each of those was saved, in Unix seconds; or none at all. TensorFlow 1.10 and older take a state file that
   /// has any times for a missing one.
   std::vector<double> all_model_checkpoint_timestamps{};
-  /// When the last checkpoint that is spared for good was saved; 0 if not recorded.
+  /// When the last checkpoint that is preserved for good was saved; 0 if not recorded.
   double last_preserved_timestamp = 0;
 
   friend bool operator==(const CheckpointState&, const CheckpointState&) = default;
@@ -57,10 +57,10 @@ std::optional<std::string> latest_checkpoint(std::string_view folder, const Stat
 
 /// Replaces the state file in one step. The paths in `state` are as the caller would open them, and the newest is added
 /// to the list unless it is already last. Throws InvalidArgumentError if there are times, but not one for each path, or
-/// if a checkpoint has the state file's own name.
+/// if a checkpoint has the state file's own name, or if the file there never was a state file.
 void update_checkpoint_state(std::string_view folder, CheckpointState state, const StateFileOptions& options = {});
 
-/// Whether a V1 or V2 checkpoint is at `path` with all its files. Tensor data is not read.
+/// Whether a checkpoint of any format is at `path` with all its files. Tensor data is not read.
 bool checkpoint_exists(std::string_view path, const IoOptions& io = {});
 
 struct RemoveOptions {
@@ -73,8 +73,9 @@ struct RemoveOptions {
   bool durable = true;
 };
 
-/// Deletes the files of the checkpoint at `path`, in whichever format they are, and no others. The state file stays as
-/// it is. A missing checkpoint is no error. Throws IoError if a save to `path` is running.
+/// Deletes the files of the checkpoint at `path`, in any format that can be written, with its pin and metric, and no
+/// others. The state file stays as it is. A missing checkpoint is no error. Throws IoError if a save to `path` is
+/// running.
 void remove_checkpoint(std::string_view path, const RemoveOptions& options = {});
 
 }  // namespace tensorkeep::train

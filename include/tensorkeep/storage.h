@@ -52,7 +52,7 @@ class WritableFile {
   virtual void close() = 0;
 };
 
-/// An exclusive claim that ends when this object is destroyed, or when its process dies.
+/// An exclusive lock that ends when this object is destroyed, or when its process dies.
 class StorageLock {
  public:
   virtual ~StorageLock() = default;
@@ -108,11 +108,11 @@ class Storage {
   /// Gives the file `from` the additional, so far unused name `to`. Returns false if this storage cannot.
   virtual bool link(const std::string& /*from*/, const std::string& /*to*/) { return false; }
 
-  /// Claims `path`, or returns null if a live process holds it. The claim shows as a file at `path`, which is removed
-  /// on release and so stays behind only if its holder dies. The default grants every claim and makes no file.
+  /// Locks `path`, or returns null if a live process holds it. The lock shows as a file at `path`, which is removed
+  /// on release and so stays behind only if its holder dies. The default grants every lock and makes no file.
   virtual std::unique_ptr<StorageLock> try_lock(const std::string& path);
 
-  /// Whether a live process may hold the claim on `path`. It changes nothing. The default says so of any file there.
+  /// Whether a live process may hold the lock on `path`. It changes nothing. The default says so of any file there.
   virtual bool is_locked(const std::string& path) { return status(path).has_value(); }
 
   /// One spelling for all paths that lead to the same place. `path` need not exist.

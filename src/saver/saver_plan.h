@@ -15,7 +15,7 @@ SaverOptions with_defaults(SaverOptions options);
 
 /// What the copies of a SaverOps share.
 struct SaverOps::Plan {
-  /// Settled.
+  /// With their defaults filled in.
   SaverOptions options;
   SaverDef saver_def;
   /// In name order.

@@ -37,7 +37,7 @@ struct SeriesRequest {
   bool needs_empty_path = false;
   /// What the owner knows about an older checkpoint. Null makes all of them ordinary.
   std::function<RetentionClass(const std::string& path)> class_of{};
-  /// A recent `Series::list`, to spare another.
+  /// A recent `Series::list`, to be used in place of another.
   const Inventory* listed = nullptr;
 };
 

@@ -20,14 +20,14 @@ std::string pending_path(const std::string& path) {
 }
 
 std::string_view pending_target(std::string_view name) {
-  const std::size_t mark = name.rfind(kPendingInfix);
-  if (mark == std::string_view::npos) {
+  const std::size_t infix = name.rfind(kPendingInfix);
+  if (infix == std::string_view::npos) {
     return {};
   }
-  const std::string_view digits = name.substr(mark + kPendingInfix.size());
+  const std::string_view digits = name.substr(infix + kPendingInfix.size());
   const bool is_ours =
       digits.size() == kPendingDigits && digits.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-  return is_ours ? name.substr(0, mark) : std::string_view();
+  return is_ours ? name.substr(0, infix) : std::string_view();
 }
 
 PendingFile::PendingFile(Storage& storage, std::string path, std::uint64_t size, bool durable)

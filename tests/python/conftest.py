@@ -20,6 +20,24 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# The modules that work the extension hardest.
+BINDING_MODULES = {
+    "test_object_restores.py",
+    "test_object_slots.py",
+    "test_object_values.py",
+    "test_objects.py",
+    "test_package.py",
+    "test_saver.py",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in BINDING_MODULES and not {"tf", "torch"} & set(item.fixturenames):
+            item.add_marker("binding")
+
+
 @pytest.fixture(scope="session")
 def require():
     """Skips a test whose program comes from conda-forge and is absent, except in CI, where that is a failure."""
