@@ -37,8 +37,12 @@ std::string open_entry(Storage& storage, std::string_view folder, std::string en
 StateEntry resolve_entry(Storage& storage, std::string_view folder, std::string spelled) {
   StateEntry entry{.spelled = std::move(spelled)};
   entry.path = entry.named = open_entry(storage, folder, entry.spelled);
-  if (may_name_part_of_checkpoint(entry.named) && is_url(entry.named) == is_url(folder)) {
-    entry.path = find_owner(storage, entry.named).value_or(Location{.path = entry.named}).path;
+  try {
+    if (may_name_part_of_checkpoint(entry.named) && is_url(entry.named) == is_url(folder)) {
+      entry.path = find_owner(storage, entry.named).value_or(Location{.path = entry.named}).path;
+    }
+  } catch (const NotFoundError&) {
+    return entry;  // It is ambiguous, or has just gone. Whoever opens it is told.
   }
   return entry;
 }
@@ -50,6 +54,10 @@ void parse_folder_state(Storage& storage, std::string_view folder, FolderState& 
   for (std::string& spelled : file.state.all_model_checkpoint_paths) {
     state.listed.push_back(resolve_entry(storage, folder, std::move(spelled)));
     state.listed.back().time = times.empty() ? std::nullopt : std::optional(times[state.listed.size() - 1]);
+  }
+  state.save_names.insert(base_name(save_path_of(state.newest.path)));
+  for (const StateEntry& entry : state.listed) {
+    state.save_names.insert(base_name(save_path_of(entry.path)));
   }
   state.last_preserved = file.state.last_preserved_timestamp;
   const bool is_edited = file.checksum == format::ChecksumLine::kBroken;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,10 +42,12 @@ struct FolderState {
   /// FileStatus::version, or "" if it is missing.
   std::string version{};
   std::string text{};
-  /// These three are set only if it parses.
+  /// The rest is set only if it parses.
   StateEntry newest{};
   std::vector<StateEntry> listed{};
   double last_preserved = 0;
+  /// The base names of the save paths of all its entries.
+  std::set<std::string> save_names{};
 
   bool parses() const { return condition == Condition::kSound || condition == Condition::kEdited; }
 

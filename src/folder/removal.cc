@@ -89,6 +89,11 @@ void train::remove_checkpoint(std::string_view path, const RemoveOptions& option
   }
   const PathLock lock(*storage, save_path);
   const Inventory inventory = Inventory::around(*storage, save_path);
+  for (const FolderFile& file : inventory.at(save_path).files) {
+    if (file.role == FileRole::kMarkerLock) {
+      storage->try_lock(file.path);  // Releasing a dead one's lock removes its file.
+    }
+  }
   const auto is_meant = [&](const StoredCheckpoint& one) {
     return path == save_path || base_name(one.location.path) == base_name(path);
   };

@@ -30,9 +30,7 @@ MarkerVerdict judge_marker(Storage& storage, const FolderState& state, const Pat
   if (state.condition == FolderState::Condition::kMissing) {
     return MarkerVerdict::kInDoubt;
   }
-  const auto is_it = [&](const StateEntry& entry) { return name_of_save(entry.path) == base_name(survey.path); };
-  if (state.condition != FolderState::Condition::kSound || is_it(state.newest) ||
-      std::ranges::any_of(state.listed, is_it)) {
+  if (state.condition != FolderState::Condition::kSound || state.save_names.contains(base_name(survey.path))) {
     return MarkerVerdict::kListed;
   }
   // A marker that is younger than its checkpoint was set to delete just that one. Otherwise a program that knows no

@@ -103,6 +103,7 @@ class SafetensorsSource : public Source {
       for (const SafetensorsIndex::Shard& shard : index.shards) {
         add_named_shard(shard);
       }
+      check_shard_count();
       return;
     }
     shard_paths_ = {path_};
@@ -115,6 +116,19 @@ class SafetensorsSource : public Source {
                                     "probably only a part of its model",
                                     name->shard + 1, name->count),
                         "get the model's index, or join the shards that are here with `tensorkeep salvage`"});
+    }
+  }
+
+  /// The names of the shards may say that there are more than the index has.
+  void check_shard_count() {
+    const std::optional<ShardName> name =
+        shard_paths_.empty() ? std::nullopt : parse_safetensors_shard(shard_paths_[0]);
+    if (name && std::cmp_less(shard_paths_.size(), name->count)) {
+      lacks_shards_ = true;
+      flaws_.push_back({Problem::Kind::kMixedSaves, path_,
+                        fmt::format("it names {}, but going by their names the model has {}",
+                                    counted(shard_paths_.size(), "shard"), name->count),
+                        "get the whole index, or join the shards that are here with `tensorkeep salvage`"});
     }
   }
 

@@ -21,9 +21,13 @@
 namespace tensorkeep {
 namespace {
 
-/// The files that a save to `path` would replace or remove, less those that a dead save left.
+/// The files that a save to `path` would replace or remove, less those that a dead save left. Throws if `path` is
+/// a shard of another checkpoint.
 std::set<std::string> files_in_the_way(Storage& storage, const std::string& path, const FormatDriver& driver) {
   const Inventory inventory = Inventory::around(storage, save_path_of(path));
+  if (const std::string owner = owner_of_shard(inventory, path); !owner.empty()) {
+    throw InvalidArgumentError(fmt::format("{}: it is a shard of {}; choose another destination", path, owner));
+  }
   const PathSurvey survey = survey_path(inventory, save_path_of(path));
   Evidence evidence{.holds_lock = true};
   if (const std::optional<FileStatus> lock = storage.status(lock_path(survey.path))) {

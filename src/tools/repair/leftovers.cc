@@ -74,7 +74,7 @@ class LeftoverClearer {
                                    save->renames.begin()->first);
       } else if (!dead_lock(lock_path(path)) && std::ranges::any_of(save->files, is_recent)) {
         step.reason += ", but " + too_recent();
-      } else if (!options_.apply || (announce() && finish_save(storage_, *save, options_.io))) {
+      } else if (!options_.apply || (announce() && finish_save(storage_, inventory(), at, *save, options_.io))) {
         step.action = Action::kFinish;
         has_changed = has_changed || options_.apply;
       }

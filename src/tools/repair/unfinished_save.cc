@@ -153,13 +153,13 @@ std::optional<UnfinishedSave> find_unfinished_save(const std::shared_ptr<Storage
                                                    : std::nullopt;
 }
 
-bool finish_save(const std::shared_ptr<Storage>& storage, const UnfinishedSave& save, const IoOptions& io) {
+bool finish_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory, const PathFiles& at,
+                 const UnfinishedSave& save, const IoOptions& io) {
   {
     const std::optional<PathLock> lock = PathLock::try_take(*storage, save.save_path);
     // A save that has come and gone since we looked has taken the pending files with it, or has left its own index.
-    const PathFiles at = Inventory::around(*storage, save.leftover).at(parse_file_name(save.leftover).save_path);
     const std::optional<UnfinishedSave> still =
-        lock ? UnfinishedSaveFinder(storage, Inventory::around(*storage, save.save_path), io).find(at) : std::nullopt;
+        lock ? UnfinishedSaveFinder(storage, inventory, io).find(at) : std::nullopt;
     if (!still || still->is_blocked || still->files != save.files) {
       return false;
     }

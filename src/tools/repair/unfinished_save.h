@@ -32,8 +32,9 @@ struct UnfinishedSave {
 std::optional<UnfinishedSave> find_unfinished_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory,
                                                    const PathFiles& at, const IoOptions& io);
 
-/// Returns false, and does nothing, if a save holds the path.
-bool finish_save(const std::shared_ptr<Storage>& storage, const UnfinishedSave& save, const IoOptions& io);
+/// Finishes the `save` that was found among `at`. Returns false, and does nothing, if another save has got in the way.
+bool finish_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory, const PathFiles& at,
+                 const UnfinishedSave& save, const IoOptions& io);
 
 /// Whether a live process holds one of the locks among `at`.
 bool is_in_use(Storage& storage, const PathFiles& at);

@@ -170,7 +170,14 @@ def test_a_file_called_checkpoint_that_never_was_a_state_file_stays(tmp_path, da
 def test_removal_takes_every_file_of_any_format(tmp_path, options):
     for spelling in ("as given", "as returned"):
         returned = save(tmp_path / "p", 1, **options)
-        for name in ("p.meta", "p.tk-keep", "p.tk-unlisted", "p.tk-unlisted.best", "p.index.tk-tmp-0123456789abcdef"):
+        for name in (
+            "p.meta",
+            "p.tk-keep",
+            "p.tk-unlisted",
+            "p.tk-unlisted.best",
+            "p.tk-unlisted.tk-lock",
+            "p.index.tk-tmp-0123456789abcdef",
+        ):
             (tmp_path / name).touch()
         assert train.checkpoint_exists(returned)
         train.remove_checkpoint(returned if spelling == "as returned" else tmp_path / "p")

@@ -75,6 +75,14 @@ def test_a_tensor_that_the_index_omits_is_reported_and_salvaged(tmp_path):
     assert salvaged(tmp_path, tmp_path) == ALL
 
 
+def test_a_shard_that_the_index_omits_is_reported_and_salvaged(tmp_path):
+    publish(tmp_path, weight_map={"a": USUAL % 1, "b": USUAL % 1})
+    with pytest.warns(tk.CheckpointWarning, match="names 1 shard.*has 2"):
+        assert sorted(tk.load(tmp_path)) == ["a", "b"]
+    assert not tk.verify(tmp_path).ok
+    assert salvaged(tmp_path, tmp_path) == ALL
+
+
 def test_a_lone_shard_is_reported_and_salvaged_with_its_siblings(tmp_path):
     publish(tmp_path, index=None)
     with pytest.warns(tk.CheckpointWarning, match="shard 1 of 2"):
