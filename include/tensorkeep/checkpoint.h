@@ -18,7 +18,8 @@ namespace tensorkeep::train {
 /// How objects are saved.
 struct CheckpointOptions {
   /// The format must be V2. With a group, all its ranks make the same calls on the same graph of objects, in which a
-  /// variable is either this rank's box of a larger tensor or taken to be equal on all of them.
+  /// variable is either this rank's box of a larger tensor or stored once. The first save that finds a small one
+  /// of the latter to differ between ranks gives a warning.
   WriteOptions write{};
 
   /// Return as soon as the values are copied, and write them on another thread. The copy is kept for the next save.
@@ -33,6 +34,9 @@ struct CheckpointOptions {
 
   /// Chooses the data file, from 0, for the value with this key and size.
   std::function<int(const std::string& key, std::uint64_t bytes)> shard_of{};
+
+  /// JSON to store with the checkpoint, or empty for none. `history` shows it.
+  std::string metadata{};
 };
 
 struct CheckpointReadOptions {
@@ -40,6 +44,18 @@ struct CheckpointReadOptions {
 
   /// Leave slots out of the restore and of its checks.
   bool skip_slot_variables = false;
+
+  /// Throw MismatchError, before anything changes, unless every value of the program and every stored value has a
+  /// partner. The save counter needs none, and neither do the tensors of a name-based checkpoint.
+  bool strict = false;
+
+  /// Objects to leave alone, with all that only they lead to. They count neither as missing nor as unused. Each is a
+  /// regular expression in RE2's syntax that must match a whole key, or a whole path such as "model/head.weight": the
+  /// names of the edges, joined by '/'. One that matches nothing gives a warning.
+  std::vector<std::string> exclude{};
+
+  /// Convert numbers that are stored with another dtype, and warn of any that the new one cannot express.
+  bool cast = false;
 };
 
 /// What a restore has done so far. The lists hold keys, in the order of their graph.

@@ -48,6 +48,8 @@ struct ManagerSaveOptions {
   /// What ManagerOptions::keep_best, which it needs, ranks by. A checkpoint without one is never among the best.
   std::optional<double> metric{};
   bool pin = false;
+  /// If not empty, it replaces CheckpointOptions::metadata for this save.
+  std::string metadata{};
 };
 
 /// Keeps a folder of numbered checkpoints, as `tf.train.CheckpointManager` does. The two can resume each other's
@@ -72,6 +74,9 @@ class CheckpointManager {
   /// Throws MismatchError if no value matches, and warns of values that get nothing. The next save warns of unused
   /// ones.
   std::optional<std::string> restore_or_initialize();
+
+  /// Likewise, with options. Their IoOptions are not used: the manager has its own.
+  std::optional<std::string> restore_or_initialize(const CheckpointReadOptions& options);
 
   /// Of the last `restore_or_initialize` that found a checkpoint.
   const std::optional<RestoreStatus>& restore_status() const;

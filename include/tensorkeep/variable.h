@@ -9,6 +9,8 @@
 
 namespace tensorkeep::train {
 
+class DeviceMemory;
+
 struct VariableOptions {
   /// If it has extents, the variable is this slice of a larger tensor, and its name is that tensor's.
   ShapeAndSlice part_of{};
@@ -17,6 +19,8 @@ struct VariableOptions {
   std::string device{};
   /// Whether `warm_start` selects it by default.
   bool trainable = true;
+  /// Set by the Python package for a tensor on a GPU. The variable's view then has no elements of its own.
+  std::shared_ptr<const DeviceMemory> device_memory{};
 };
 
 /// A named tensor in memory, which is saved from where it lies and restored in place.

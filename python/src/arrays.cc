@@ -7,7 +7,6 @@
 #include <map>
 
 #include "conversions.h"
-#include "core/memory.h"
 #include "core/text.h"
 #include "dlpack.h"
 #include "tensor/box.h"
@@ -174,14 +173,9 @@ nb::object array_to_python(Tensor tensor) {
 }
 
 nb::list arrays_to_python(std::vector<Tensor> tensors) {
-  auto owner = std::make_unique<std::vector<Tensor>>(std::move(tensors));
-  std::vector<Tensor>& held = *owner;
-  const nb::object shared = capsule_of(std::move(owner));
   nb::list arrays;
-  for (Tensor& tensor : held) {
-    const bool shares_pages = !holds_strings(tensor.dtype()) && byte_size(tensor.dtype(), tensor.shape()) < kPageBytes;
-    arrays.append(shares_pages ? array_over(tensor.dtype(), tensor.shape(), tensor.data(), NPY_ARRAY_WRITEABLE, shared)
-                               : array_to_python(std::move(tensor)));
+  for (Tensor& tensor : tensors) {
+    arrays.append(array_to_python(std::move(tensor)));
   }
   return arrays;
 }

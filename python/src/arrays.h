@@ -27,7 +27,7 @@ nb::object array_to_python(Tensor tensor);
 /// Likewise, but read-only.
 nb::object array_to_python(const MappedTensor& tensor);
 
-/// As array_to_python for each. Those smaller than a page cannot be freed singly, so they share one owner.
+/// As array_to_python for each.
 nb::list arrays_to_python(std::vector<Tensor> tensors);
 
 /// The slice that a value of `shape` takes at `offset` in a larger tensor.

@@ -1,7 +1,11 @@
 #include <nanobind/stl/shared_ptr.h>
 
+#include <algorithm>
+
 #include "bindings.h"
 #include "callbacks.h"
+#include "conversions.h"
+#include "group/group_round.h"
 #include "tensorkeep/collective.h"
 
 namespace tensorkeep::python {
@@ -54,7 +58,12 @@ void bind_collective(nb::module_& module) {
            }),
            nb::arg("channel"))
       .def_prop_ro("rank", &Collective::rank)
-      .def_prop_ro("size", &Collective::size);
+      .def_prop_ro("size", &Collective::size)
+      .def("any", [](Collective& self, bool own) {
+        const auto report = [own] { return own ? "yes" : ""; };
+        const auto decide = [](const std::vector<std::string>& all) { return std::ranges::max(all); };
+        return without_gil([&] { return !run_round(self, "asking whether to stop", report, decide).empty(); });
+      });
 }
 
 }  // namespace tensorkeep::python

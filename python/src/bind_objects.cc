@@ -45,6 +45,15 @@ train::CheckpointOptions checkpoint_options(nb::handle given) {
   return options;
 }
 
+/// From a `_checkpoint.ReadOptions`.
+train::CheckpointReadOptions read_options(nb::handle given) {
+  return {.read = {.io = io_options(option_of<std::optional<int>>(given, "threads"))},
+          .skip_slot_variables = option_of<bool>(given, "skip_slot_variables"),
+          .strict = option_of<bool>(given, "strict"),
+          .exclude = texts_from_python(given.attr("exclude"), name_from_python),
+          .cast = option_of<bool>(given, "cast")};
+}
+
 /// From a `_manager.ManagerOptions`.
 train::ManagerOptions manager_options(nb::handle given) {
   train::ManagerOptions options{
@@ -120,6 +129,8 @@ void bind_object_graph(nb::module_& module) {
   nb::class_<ObjectGraph>(module, "ObjectGraph")
       .def("__len__", [](const ObjectGraph& graph) { return graph.nodes().size(); })
       .def("node", graph_node_to_python)
+      .def("child", [](const ObjectGraph& graph, train::NodeId id,
+                       nb::handle name) { return graph.child(id, name_from_python(name)); })
       .def("path", [](const ObjectGraph& graph, train::NodeId id) { return name_to_python(graph.path(id)); })
       .def("find", [](const ObjectGraph& graph, nb::handle path) { return graph.find(name_from_python(path)); });
   module.def("read_object_graph",
@@ -181,9 +192,11 @@ void bind_restoration(nb::module_& module) {
 
 template <std::string (CheckpointCore::*Method)(train::LiveObjects&, const std::string&,
                                                 const train::CheckpointOptions&)>
-nb::str write_objects(CheckpointCore& self, const nb::object& walker, nb::handle prefix, nb::handle given) {
+nb::str write_objects(CheckpointCore& self, const nb::object& walker, nb::handle prefix, nb::handle given,
+                      nb::handle metadata) {
   const std::string path = path_from_python(prefix);
-  const train::CheckpointOptions options = checkpoint_options(given);
+  train::CheckpointOptions options = checkpoint_options(given);
+  options.metadata = name_from_python(metadata);
   return path_to_python(
       on_objects(walker, [&](PythonObjects& objects) { return (self.*Method)(objects, path, options); }));
 }
@@ -199,17 +212,23 @@ void bind_checkpoint_core(nb::module_& module) {
              }
              self.set_counter({std::make_shared<HeldObject>(array), static_cast<std::int64_t*>(view.data)});
            })
+      .def(
+          "set_log",
+          [](CheckpointCore& self, nb::handle log) {
+            const auto pass_on = [](nb::handle call, const std::string& line) { call(name_to_python(line)); };
+            self.set_log(log.is_none() ? CheckpointCore::Log() : guarded_callback(log, pass_on));
+          },
+          nb::arg("log").none())
       .def("write", write_objects<&CheckpointCore::write>)
       .def("save", write_objects<&CheckpointCore::save>)
       .def(
           "read",
-          [](CheckpointCore& self, const nb::object& walker, nb::handle path, bool skip_slots,
-             std::optional<int> threads) {
+          [](CheckpointCore& self, const nb::object& walker, nb::handle path, nb::handle given) {
             const auto source = path.is_none() ? std::nullopt : std::optional(path_from_python(path));
-            const train::CheckpointReadOptions options{{.io = io_options(threads)}, skip_slots};
+            const train::CheckpointReadOptions options = read_options(given);
             return on_objects(walker, [&](PythonObjects& objects) { return self.read(objects, source, options); });
           },
-          nb::arg("walker"), nb::arg("path").none(), nb::arg("skip_slots"), nb::arg("threads").none())
+          nb::arg("walker"), nb::arg("path").none(), nb::arg("options"))
       .def("wait", [](CheckpointCore& self) { without_gil([&, io = io_options()] { self.wait(io); }); });
   module.def("drain_background_saves",
              [] { return without_gil([io = io_options()] { return train::drain_background_saves(io); }); });
@@ -217,19 +236,19 @@ void bind_checkpoint_core(nb::module_& module) {
 
 nb::object save_through_manager(ManagerCore& self, const nb::object& make_walker, nb::handle given,
                                 std::optional<std::int64_t> number, bool check_interval, std::optional<double> metric,
-                                bool pin) {
+                                bool pin, nb::handle metadata) {
   WalkerSupply supply(make_walker);
   const train::ManagerOptions options = manager_options(given);
-  const auto path = without_gil([&] {
-    return self.save(supply.fresh(), {number, check_interval, metric, pin}, options);
-  });
+  const train::ManagerSaveOptions request{number, check_interval, metric, pin, name_from_python(metadata)};
+  const auto path = without_gil([&] { return self.save(supply.fresh(), request, options); });
   return optional_to_python(path, path_to_python);
 }
 
-nb::object resume_through_manager(ManagerCore& self, const nb::object& make_walker, nb::handle given) {
+nb::object resume_through_manager(ManagerCore& self, const nb::object& make_walker, nb::handle given, nb::handle how) {
   WalkerSupply supply(make_walker);
   const train::ManagerOptions options = manager_options(given);
-  const auto resumed = without_gil([&] { return self.restore_or_initialize(supply.fresh(), options); });
+  const train::CheckpointReadOptions read = read_options(how);
+  const auto resumed = without_gil([&] { return self.restore_or_initialize(supply.fresh(), options, read); });
   if (!resumed) {
     return nb::none();
   }
@@ -245,7 +264,8 @@ void bind_manager_core(nb::module_& module) {
              without_gil([&] { new (self) ManagerCore(core, folder, options); });
            })
       .def("save", save_through_manager, nb::arg("make_walker"), nb::arg("options"),
-           nb::arg("checkpoint_number").none(), nb::arg("check_interval"), nb::arg("metric").none(), nb::arg("pin"))
+           nb::arg("checkpoint_number").none(), nb::arg("check_interval"), nb::arg("metric").none(), nb::arg("pin"),
+           nb::arg("metadata"))
       .def("restore_or_initialize", resume_through_manager)
       .def("set_pinned",
            [](ManagerCore& self, nb::handle prefix, bool pinned) {

@@ -7,39 +7,51 @@
 #include "conversions.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "objects/object_tensors.h"
+#include "pieces.h"
 #include "tensorkeep/writer.h"
 #include "tools/common/destination.h"
 
 namespace tensorkeep::python {
 namespace {
 
-/// `parts_of(value)` gives each (array, full shape, offset) that a value stands for, or None if it is one whole array.
-void add_python_tensors(Writer& writer, const std::string& path, const nb::dict& tensors, const nb::callable& parts_of,
-                        std::vector<InputArray>& arrays) {
+/// `pieces_of(value)` gives each `Piece` that a value stands for. Returns the size of the values.
+std::uint64_t add_python_tensors(Writer& writer, const std::string& path, const nb::dict& tensors,
+                                 const nb::callable& pieces_of, std::vector<InputArray>& arrays) {
   const nb::object ndarray = nb::module_::import_("numpy").attr("ndarray");
   arrays.reserve(tensors.size());
-  for (const auto [key, value] : tensors) {
-    const std::string name = name_from_python(key);
+  std::uint64_t bytes = 0;
+  for (const auto item : tensors) {
+    const std::string name = name_from_python(item.first);
     const auto converted = [&](const auto& convert) {
       return with_context([&] { return path + ": tensor " + quote(name); }, convert);
     };
     const auto borrow = [&](nb::handle array) { return converted([&] { return arrays.emplace_back(array).view(); }); };
-    const nb::object parts = value.type().is(ndarray) ? nb::none() : parts_of(value);
-    if (parts.is_none()) {
-      writer.add(name, borrow(value));
+    if (item.second.type().is(ndarray)) {
+      TensorView view = borrow(item.second);
+      bytes += train::value_bytes(view);
+      writer.add(name, std::move(view));
       continue;
     }
-    for (const nb::handle part : parts) {
-      TensorView view = borrow(part[0]);
-      Placement placement{{shape_from_python(part[1]), converted([&] { return slice_at(part[2], view.shape); })}};
-      writer.add(name, std::move(view), std::move(placement));
+    const nb::object pieces = converted([&] { return passing_refusals_on([&] { return pieces_of(item.second); }); });
+    for (const nb::handle piece : pieces) {
+      const std::optional<DeviceArray> on_device = converted([&] { return device_array_from_python(piece[0]); });
+      TensorView view = on_device ? on_device->type : borrow(piece[0]);
+      Placement placement{converted([&] { return box_from_python(piece[1], view.shape); })};
+      bytes += train::value_bytes(view);
+      if (on_device) {
+        writer.add(name, train::stream_from(on_device->memory, view.dtype, view.shape), std::move(placement));
+      } else {
+        writer.add(name, std::move(view), std::move(placement));
+      }
     }
   }
+  return bytes;
 }
 
-nb::str save_tensors(nb::handle path, const nb::dict& tensors, const nb::callable& parts_of,
-                     std::optional<std::string_view> format, int shards, std::uint64_t max_shard_bytes, bool durable,
-                     std::shared_ptr<Collective> group, std::optional<int> threads) {
+nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::callable& pieces_of,
+                       std::optional<std::string_view> format, int shards, std::uint64_t max_shard_bytes, bool durable,
+                       std::shared_ptr<Collective> group, std::optional<int> threads) {
   const std::string target = path_from_python(path);
   const bool together = group != nullptr;
   const Format chosen = destination_format(target, format ? std::optional(parse_format(*format)) : std::nullopt);
@@ -50,9 +62,10 @@ nb::str save_tensors(nb::handle path, const nb::dict& tensors, const nb::callabl
                          .durable = durable,
                          .group = std::move(group)});
   std::vector<InputArray> arrays;
+  std::uint64_t bytes = 0;
   try {
     without_gil([&] { check_destination(target, chosen, {}, /*force=*/true, io_options()); });
-    add_python_tensors(writer, target, tensors, parts_of, arrays);
+    bytes = add_python_tensors(writer, target, tensors, pieces_of, arrays);
   } catch (const std::exception&) {
     if (!together) {
       throw;
@@ -60,13 +73,17 @@ nb::str save_tensors(nb::handle path, const nb::dict& tensors, const nb::callabl
     // The other ranks are waiting in `commit`, and must hear of it there.
     writer.fail(std::current_exception());
   }
-  return path_to_python(without_gil([&] { return writer.commit(); }));
+  return nb::make_tuple(path_to_python(without_gil([&] { return writer.commit(); })), bytes);
 }
 
 }  // namespace
 
 void bind_writer(nb::module_& module) {
-  module.def("save", save_tensors, nb::arg("path"), nb::arg("tensors"), nb::arg("parts_of"), nb::arg("format").none(),
+  bind_pieces(module);
+  module.def("save_summary", [](nb::handle path, std::uint64_t bytes, double stall, double seconds) {
+    return name_to_python(train::save_summary(path_from_python(path), bytes, stall, seconds));
+  });
+  module.def("save", save_tensors, nb::arg("path"), nb::arg("tensors"), nb::arg("pieces_of"), nb::arg("format").none(),
              nb::arg("shards"), nb::arg("max_shard_bytes"), nb::arg("durable"), nb::arg("group").none(),
              nb::arg("threads").none());
 }

@@ -68,18 +68,7 @@ std::optional<ForeignArray> borrow_through_dlpack(nb::handle value, bool for_wri
   if (!nb::hasattr(value, "__dlpack__")) {
     return std::nullopt;
   }
-  nb::object plain = nb::borrow(value);
-  // PyTorch exports no tensor that needs gradients, and may keep a sign or a conjugation outside the memory.
-  if (nb::hasattr(value, "resolve_neg")) {
-    plain = value.attr("detach")();
-    if (nb::cast<bool>(plain.attr("is_conj")()) || nb::cast<bool>(plain.attr("is_neg")())) {
-      if (for_writing) {
-        return std::nullopt;
-      }
-      plain = plain.attr("resolve_conj")().attr("resolve_neg")();
-    }
-  }
-  return for_writing ? borrow_as<nb::ndarray<>>(plain) : borrow_as<nb::ndarray<nb::ro>>(plain);
+  return for_writing ? borrow_as<nb::ndarray<>>(value) : borrow_as<nb::ndarray<nb::ro>>(value);
 }
 
 }  // namespace tensorkeep::python

@@ -1,52 +1,22 @@
 #include "python_objects.h"
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+
 #include "conversions.h"
+#include "pieces.h"
+#include "tensor/dtypes.h"
 
 namespace tensorkeep::python {
 namespace {
 
-/// The attribute in which an object with a `state_dict` stores all of it but the tensors.
-constexpr std::string_view kLayoutAttribute = "STATE_DICT_JSON";
-
-nb::object stored_layout(const train::StoredObject* stored) {
-  const auto* attribute = stored == nullptr ? nullptr : train::find_attribute(stored->node, kLayoutAttribute);
-  if (attribute == nullptr) {
-    return nb::none();
-  }
-  std::string text;
-  without_gil([&] { stored->reader.read_into(attribute->key, {DType::kString, {}, &text}); });
-  return nb::bytes(text.data(), text.size());
-}
-
-/// The engine adds the object's path to an Error, but cannot add it to a Python exception.
-[[noreturn]] void rethrow_refusal(const nb::python_error& error) {
-  const nb::object errors = nb::module_::import_("tensorkeep._errors");
-  const auto message = [&] { return name_from_python(nb::str(error.value())); };
-  if (error.matches(errors.attr("InvalidArgumentError"))) {
-    throw InvalidArgumentError(message());
-  }
-  if (error.matches(errors.attr("UnsupportedError"))) {
-    throw UnsupportedError(message());
-  }
-  if (error.matches(errors.attr("MismatchError"))) {
-    throw MismatchError(message());
-  }
-  if (error.matches(errors.attr("CorruptError"))) {
-    throw CorruptError(message());
-  }
-  throw;
-}
-
-/// From None, a `shape_and_slice` string, or a pair of the whole shape and the offset of a part of shape `part`.
-ShapeAndSlice box_from_python(nb::handle box, const Shape& part) {
-  if (box.is_none()) {
-    return {};
-  }
-  if (nb::isinstance<nb::str>(box)) {
-    return ShapeAndSlice::parse(name_from_python(box));
-  }
-  return {shape_from_python(box[0]), slice_at(box[1], part)};
-}
+/// The positions in a `_values.Value`.
+constexpr int kValueArray = 3;
+constexpr int kValueBox = 4;
+constexpr int kValueFit = 5;
+constexpr int kValueAssign = 6;
+constexpr int kValueWhenFilled = 7;
+constexpr int kValueMayDiffer = 8;
 
 }  // namespace
 
@@ -56,22 +26,31 @@ PythonObjects::PythonObjects(nb::object walker) : walker_(std::move(walker)), de
   }
 }
 
+PythonObjects::~PythonObjects() {
+  // The walker may last for the whole run, and must not keep the checkpoint open.
+  if (is_restoring_ && PyObject_SetAttrString(walker_.ptr(), "stored", Py_None) != 0) {
+    PyErr_WriteUnraisable(walker_.ptr());
+  }
+}
+
 void PythonObjects::with_access(const std::function<void()>& action) {
   const nb::gil_scoped_acquire gil;
   action();
 }
 
+void PythonObjects::begin_restore(const Reader& reader, const std::shared_ptr<const train::ObjectGraph>& graph) {
+  is_restoring_ = true;
+  walker_.attr("begin_restore")(nb::cast(reader, nb::rv_policy::copy), graph);
+}
+
 train::LiveObject PythonObjects::describe(train::Handle object, train::Purpose purpose,
-                                          const train::StoredObject* stored) {
-  nb::tuple parts;
-  try {
-    parts = nb::cast<nb::tuple>(describe_(object, static_cast<int>(purpose), stored_layout(stored)));
-  } catch (const nb::python_error& error) {
-    rethrow_refusal(error);
-  }
+                                          std::optional<train::NodeId> stored) {
+  const auto parts =
+      nb::cast<nb::tuple>(passing_refusals_on([&] { return describe_(object, static_cast<int>(purpose), stored); }));
   train::LiveObject live;
   for (const nb::handle edge : parts[0]) {
-    live.children.push_back({name_from_python(edge[0]), nb::cast<train::Handle>(edge[1])});
+    live.children.push_back({name_from_python(edge[0]), nb::cast<train::Handle>(edge[1]),
+                             nb::len(edge) > 2 ? std::optional(name_from_python(edge[2])) : std::nullopt});
   }
   for (const nb::handle value : parts[1]) {
     live.values.push_back(convert_value(value, purpose));
@@ -86,21 +65,39 @@ train::LiveObject PythonObjects::describe(train::Handle object, train::Purpose p
 train::LiveValue PythonObjects::convert_value(nb::handle fields, train::Purpose purpose) {
   const auto field = nb::cast<nb::tuple>(fields);
   train::LiveValue value{name_from_python(field[0]), name_from_python(field[1]), name_from_python(field[2])};
-  const nb::handle array = field[3];
-  const nb::handle assign = field[6];
-  value.fit = static_cast<train::Fit>(nb::cast<int>(field[5]));
-  if (purpose == train::Purpose::kList || value.fit == train::Fit::kSettled) {
+  const nb::handle array = field[kValueArray];
+  const nb::handle assign = field[kValueAssign];
+  const nb::handle when_filled = field[kValueWhenFilled];
+  value.fit = static_cast<train::Fit>(nb::cast<int>(field[kValueFit]));
+  value.may_differ_by_rank = nb::cast<bool>(field[kValueMayDiffer]);
+  if (purpose == train::Purpose::kList) {
     return value;
   }
-  if (purpose == train::Purpose::kRestore && assign.is_none()) {
+  OutputArray* strings = nullptr;
+  if (std::optional<DeviceArray> on_device = device_array_from_python(array)) {
+    value.view = std::move(on_device->type);
+    value.device = std::move(on_device->memory);
+  } else if (purpose == train::Purpose::kRestore && assign.is_none() && value.fit != train::Fit::kSettled) {
     value.view = outputs_.emplace_back(array).view();
+    strings = holds_strings(value.view.dtype) ? &outputs_.back() : nullptr;
   } else if (!array.is_none()) {
     value.view = inputs_.emplace_back(array).view();
   }
-  value.part_of = box_from_python(field[4], value.view.shape);
+  value.part_of = box_from_python(field[kValueBox], value.view.shape);
   if (!assign.is_none()) {
-    const nb::handle receiver = receivers_.emplace_back(nb::borrow(assign));
-    value.assign = [receiver](const Tensor& stored) { receiver(array_to_python(stored)); };
+    value.assign = [receiver = nb::handle(receivers_.emplace_back(nb::borrow(assign)))](const Tensor& stored) {
+      passing_refusals_on([&] { return receiver(array_to_python(stored)); });
+    };
+  }
+  if (strings != nullptr || !when_filled.is_none()) {
+    value.when_filled = [strings, receiver = nb::handle(receivers_.emplace_back(nb::borrow(when_filled)))] {
+      if (strings != nullptr) {
+        strings->finish();
+      }
+      if (!receiver.is_none()) {
+        passing_refusals_on(receiver);
+      }
+    };
   }
   return value;
 }
@@ -126,18 +123,11 @@ std::optional<train::Handle> PythonObjects::slot(train::Handle optimizer, train:
 }
 
 void PythonObjects::finish_restore(const std::vector<train::Handle>& matched) {
-  for (OutputArray& output : outputs_) {
-    output.finish();
-  }
   nb::list handles;
   for (const train::Handle handle : matched) {
     handles.append(handle);
   }
-  try {
-    walker_.attr("finish")(handles);
-  } catch (const nb::python_error& error) {
-    rethrow_refusal(error);
-  }
+  passing_refusals_on([&] { return walker_.attr("finish")(handles); });
 }
 
 }  // namespace tensorkeep::python

@@ -15,9 +15,14 @@ namespace tensorkeep::python {
 class PythonObjects : public train::LiveObjects {
  public:
   explicit PythonObjects(nb::object walker);
+  ~PythonObjects() override;
+  PythonObjects(const PythonObjects&) = delete;
+  PythonObjects& operator=(const PythonObjects&) = delete;
 
   void with_access(const std::function<void()>& action) override;
-  train::LiveObject describe(train::Handle object, train::Purpose purpose, const train::StoredObject* stored) override;
+  void begin_restore(const Reader& reader, const std::shared_ptr<const train::ObjectGraph>& graph) override;
+  train::LiveObject describe(train::Handle object, train::Purpose purpose,
+                             std::optional<train::NodeId> stored) override;
   train::Handle stand_in(train::Handle object) override;
   std::optional<train::Handle> slot(train::Handle optimizer, train::Handle variable, const std::string& name,
                                     const train::SlotType& type) override;
@@ -28,6 +33,7 @@ class PythonObjects : public train::LiveObjects {
 
   nb::object walker_;
   nb::object describe_;
+  bool is_restoring_ = false;
   std::unordered_map<train::Handle, train::Handle> stand_ins_;
   /// What the views and the `assign` functions that were handed out refer to.
   std::deque<InputArray> inputs_;

@@ -3,6 +3,7 @@
 #include "conversions.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "pieces.h"
 #include "saver/saveables.h"
 #include "tensor/copy.h"
 
@@ -23,13 +24,14 @@ std::vector<train::SaveSpec> specs_from_python(nb::handle saveable) {
     const nb::object dtype = spec.attr("dtype");
     const auto produce = [saveable, position = specs.size()] {
       const nb::gil_scoped_acquire gil;
-      return tensor_from_python(saveable.attr("specs")[nb::int_(position)].attr("tensor"));
+      return tensor_from_python(saveable.attr("specs")[nb::int_(position)].attr("_host_tensor")());
     };
-    specs.push_back(
-        {name_from_python(spec.attr("name")),
-         train::LazyTensor{dtype.is_none() ? InputArray(spec.attr("tensor")).view().dtype : dtype_from_python(dtype),
-                           produce},
-         ShapeAndSlice::parse(name_from_python(spec.attr("slice_spec"))), name_from_python(spec.attr("device"))});
+    specs.push_back({name_from_python(spec.attr("name")),
+                     train::LazyTensor{dtype.is_none() ? InputArray(spec.attr("_host_tensor")()).view().dtype
+                                                       : dtype_from_python(dtype),
+                                       produce},
+                     ShapeAndSlice::parse(name_from_python(spec.attr("slice_spec"))),
+                     name_from_python(spec.attr("device"))});
   }
   return specs;
 }
@@ -134,6 +136,10 @@ train::Variable BoundVariables::borrow(nb::handle leaf) {
       in_context([&] { return ShapeAndSlice::parse(name_from_python(leaf[kLeafSliceSpec])); }),
       name_from_python(leaf[kLeafDevice]), nb::cast<bool>(nb::bool_(leaf[kLeafTrainable]))};
   const nb::object array = leaf[kLeafArray];
+  if (std::optional<DeviceArray> on_device = in_context([&] { return device_array_from_python(array); })) {
+    options.device_memory = std::move(on_device->memory);
+    return {name, MutableTensorView{on_device->type.dtype, on_device->type.shape}, std::move(options)};
+  }
   if (use_ != Use::kSave) {
     const MutableTensorView view = in_context([&] { return outputs_.emplace_back(array).view(); });
     // `finish` copies back the strings of every variable, also of those that are left alone.

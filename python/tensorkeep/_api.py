@@ -30,6 +30,7 @@ from tensorkeep._tools._reports import (
     Total,
     Verification,
 )
+from tensorkeep.train._tree_files import load_tree, save_tree
 
 __all__ = [
     "Average",
@@ -62,9 +63,11 @@ __all__ = [
     "list_tensors",
     "load",
     "load_into",
+    "load_tree",
     "open",
     "salvage",
     "save",
+    "save_tree",
     "stand_in_for_tensorflow",
     "tidy",
     "train",

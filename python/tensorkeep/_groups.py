@@ -13,18 +13,21 @@ import functools
 import itertools
 import math
 import os
+import re
 import sys
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from tensorkeep._errors import InvalidArgumentError, IoError
+from tensorkeep._errors import InvalidArgumentError, IoError, UnsupportedError
 
 _TIMEOUT_VARIABLE = "TENSORKEEP_GROUP_TIMEOUT"
 _DEFAULT_TIMEOUT_SECONDS = 1800.0
 # What a rank that is ready still gets once another has used up the time.
 _GRACE_SECONDS = 1.0
+# PyTorch before this cannot give the store of a group. mpi4py before this is untested.
+_LEAST_VERSIONS = {"torch": (2, 9), "mpi4py": (3, 1)}
 
 
 class _Duplicate(Protocol):
@@ -91,6 +94,11 @@ class Channel:
         return results
 
 
+def _free_communicator(mpi: Any, communicator: Any) -> None:
+    if not mpi.Is_finalized():
+        communicator.Free()
+
+
 class _MpiDuplicate:
     def __init__(self, mpi: Any, communicator: Any, timeout: float) -> None:
         self._mpi = mpi
@@ -103,7 +111,7 @@ class _MpiDuplicate:
         self.size: int = communicator.Get_size()
         tag_count = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB)
         self.tags: Iterator[int] = (count % tag_count for count in itertools.count())
-        weakref.finalize(self, self._communicator.free).atexit = False
+        weakref.finalize(self, _free_communicator, mpi, self._communicator).atexit = False
 
     def send(self, peer: int, tag: int, message: bytes, seconds: float) -> None:
         self._require_thread_support()
@@ -199,6 +207,12 @@ def _timeout() -> float:
     raise InvalidArgumentError(f"{_TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}")
 
 
+def _require_version(package: str) -> None:
+    found, least = str(sys.modules[package].__version__), _LEAST_VERSIONS[package]
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < least:
+        raise UnsupportedError(f"group= needs {package} {least[0]}.{least[1]} or later, but this is {found}")
+
+
 def open_channel(group: Any) -> Channel:
     """The first call for a group waits for all its ranks; later ones send nothing."""
     mpi: Any = sys.modules.get("mpi4py.MPI")
@@ -206,9 +220,13 @@ def open_channel(group: Any) -> Channel:
     timeout = _timeout()
     try:
         if mpi is not None and isinstance(group, mpi.Comm) and not isinstance(group, mpi.Intercomm):
+            _require_version("mpi4py")
             return Channel(_duplicate_of_communicator(mpi, group, timeout), timeout)
         if distributed is not None and isinstance(group, distributed.ProcessGroup):
+            _require_version("torch")
             return Channel(_duplicate_of_torch_group(distributed, group, timeout), timeout)
+    except UnsupportedError:
+        raise
     except (RuntimeError, TimeoutError) as error:
         raise IoError(f"not every rank of the group joined in: {error}") from error
     raise TypeError(

@@ -1,15 +1,23 @@
 """Saving and loading a dict of arrays."""
 
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import numpy as np
+
 from tensorkeep import _native
-from tensorkeep._arrays._distributed import as_collective, local_part
-from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._arrays._adapter import Piece
+from tensorkeep._arrays._adapters import pieces_of
+from tensorkeep._arrays._distributed import Sharded, as_collective
+from tensorkeep._arrays._dtensor import is_dtensor
+from tensorkeep._arrays._filling import about, fill, planned
+from tensorkeep._arrays._jax import is_key
+from tensorkeep._arrays._numpy import MASK_IS_LOST, is_masked
+from tensorkeep._errors import InvalidArgumentError, UnsupportedError
+from tensorkeep._log import log_blocking_save
 from tensorkeep._reader import Reader
 from tensorkeep._types import Array, StrPath
-
-_Part = tuple[Any, tuple[int, ...], tuple[int, ...]]
 
 
 def save(
@@ -30,8 +38,9 @@ def save(
 
     Args:
         path: A prefix such as "run/model", or a file that ends in ".safetensors" or ".npz".
-        tensors: Each value is a NumPy array, a DLPack array on the CPU, or anything that `numpy.asarray` takes. A
-            `Sharded`, a list of them or a PyTorch DTensor is stored as slices of a larger tensor.
+        tensors: Each value is an array or variable of NumPy, PyTorch, JAX, TensorFlow or Keras on any device, a DLPack
+            array on the CPU, or anything that `numpy.asarray` takes. A `Sharded`, a list of them, a PyTorch DTensor or
+            a sharded JAX array is stored as slices of a larger tensor.
         durable: False skips the syncs. The save is then still atomic if the process dies, but not if the machine does.
         format: By default V2, unless `path` ends like another format.
         shards: How many data files to spread the tensors over.
@@ -51,9 +60,12 @@ def save(
             raise InvalidArgumentError(f"{option} must be at least 1, not {count}")
     by_name = tensors if type(tensors) is dict else dict(tensors.items())
     collective = as_collective(group)
-    return _native.save(
-        path, by_name, _parts_of, format, shards or 0, max_shard_bytes or 0, durable, collective, threads
+    started = time.monotonic()
+    saved, size = _native.save(
+        path, by_name, _pieces_to_save, format, shards or 0, max_shard_bytes or 0, durable, collective, threads
     )
+    log_blocking_save(saved, size, started)
+    return str(saved)
 
 
 def load(
@@ -70,15 +82,27 @@ def load(
 def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None = None) -> None:
     """Fills arrays in place from the tensors of the same names. Other tensors in the checkpoint are left alone.
 
-    A value is a writable NumPy array or DLPack array on the CPU. A `Sharded`, a list of them or a PyTorch DTensor gets
-    just its own part, however the tensor was split when it was saved. Every name, dtype and shape is checked before
-    anything is filled; if a checksum or storage fails after that, the contents of the arrays are unspecified.
+    A value is any array or variable that `save` takes; a NumPy array must be writable. An immutable array of JAX or
+    TensorFlow is left as it is, and a new one takes its place in `tensors`. A value that is spread over processes or
+    devices gets just its own part, however the tensor was split when it was saved. Every name, dtype and shape is
+    checked before anything is filled; if a checksum or storage fails after that, the contents of the arrays are
+    unspecified.
     """
-    targets: list[tuple[Any, ...]] = []
+    reader = _native.Reader(path, threads, True)
+    targets: list[tuple[str, Piece]] = []
+    finishes = []
     for name, value in tensors.items():
-        parts = _parts_of(value)
-        targets += [(name, value, None, None)] if parts is None else [(name, *part) for part in parts]
-    _native.Reader(path, threads, True).fill(targets)
+        if type(value) is np.ndarray:
+            targets.append((name, Piece(value)))
+            continue
+        with about(f"{reader.path}: tensor {name!r}"):
+            for one in _boxes_in(value):
+                pieces, finish = planned(one, tensors, name)
+                targets += [(name, piece) for piece in pieces]
+                finishes.append(finish)
+    fill(reader, targets)
+    for finish in finishes:
+        finish()
 
 
 def open(path: StrPath, *, verify_partial_reads: bool = True, threads: int | None = None) -> Reader:
@@ -99,15 +123,24 @@ def open(path: StrPath, *, verify_partial_reads: bool = True, threads: int | Non
     return Reader(_native.Reader(path, threads, verify_partial_reads))
 
 
-def _parts_of(value: object) -> list[_Part] | None:
-    """The (array, full shape, offset) of each slice that `value` stands for, or None if it is a whole tensor."""
-    if type(value).__name__ == "MaskedArray":
-        raise TypeError("a checkpoint cannot hold the mask of a masked array; give its `filled()` or its `data`")
-    candidates = value if isinstance(value, list | tuple) and value else [value]
-    parts = []
-    for candidate in candidates:
-        part = local_part(candidate)
-        if part is None:
-            return None
-        parts.append((part.local, part.shape, part.offset))
-    return parts
+def _boxes_in(value: Any) -> list[Any]:
+    """The items of a list of boxes, or else `value` alone."""
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return list(value) if is_list and all(isinstance(one, Sharded) or is_dtensor(one) for one in value) else [value]
+
+
+def _has_mask(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_mask(item) for item in value if type(item) not in (int, float))
+    return is_masked(value.local if isinstance(value, Sharded) else value)
+
+
+def _pieces_to_save(value: Any) -> list[Piece]:
+    if _has_mask(value):
+        raise TypeError(MASK_IS_LOST)
+    if is_key(value):
+        raise UnsupportedError("a typed random key would come back as integers; use save_tree, or save its key_data")
+    # Whatever a NumPy array holds, `load` is documented to return it as numbers or as bytes.
+    if isinstance(value, np.ndarray):
+        return [Piece(value)]
+    return [piece for one in _boxes_in(value) for piece in pieces_of(one)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tensorkeep import _native
+from tensorkeep._arrays._filling import fill_one
 from tensorkeep._arrays._indexing import IndexedBox, box_of_index
 from tensorkeep._errors import InvalidArgumentError, MismatchError
 from tensorkeep._types import Array
@@ -71,7 +72,7 @@ class Reader(Mapping[str, Array]):
             index: Integers, slices and `...` as in NumPy, such as `np.s_[:1024, 3]`, or one of TensorFlow's
                 `shape_and_slice` strings. Only the stored chunks that it touches are read, and a read needs about
                 the memory of its result, with steps too.
-            out: A writable NumPy array or DLPack array on the CPU to fill, of the result's dtype and shape.
+            out: A mutable array or variable on any device to fill, of the result's dtype and shape.
 
         Returns:
             `out` if given, and otherwise a new NumPy array.
@@ -80,7 +81,7 @@ class Reader(Mapping[str, Array]):
         if index is None or (isinstance(index, str) and not index):
             if out is None:
                 return native.read_box(name, None, None)
-            native.fill([(name, out, None, None)])
+            fill_one(native, name, out)
             return out
 
         shape = self.info(name).shape
@@ -95,7 +96,7 @@ class Reader(Mapping[str, Array]):
             )
         if not box.is_dense:
             raise InvalidArgumentError(f"{self._path}: tensor {name!r}: an index with steps cannot be read into `out`")
-        native.fill([(name, box.with_all_axes(out), shape, box.offset)])
+        fill_one(native, name, box.with_all_axes(out), (shape, box.offset))
         return out
 
     def read_many(self, names: Iterable[str] | None = None, *, mmap: bool = False) -> dict[str, Array]:

@@ -210,9 +210,12 @@ void GroupPlan::assign(const OfferedPiece& piece, std::size_t entry) {
 
 void GroupPlan::spread(std::vector<Replicas> replicated) {
   std::ranges::stable_sort(replicated, std::greater(), [](const Replicas& box) { return box.pieces[0].bytes; });
+  // The small ones have no choice of rank, so they go first and the others even out the load.
+  const auto is_small = [](const Replicas& box) { return box.pieces[0].bytes <= kSmallReplicaBytes; };
+  std::ranges::stable_partition(replicated, is_small);
   for (const Replicas& box : replicated) {
     const auto load = [&](const OfferedPiece& piece) { return ranks_[piece.rank].load; };
-    assign(*std::ranges::min_element(box.pieces, {}, load), box.entry);
+    assign(is_small(box) ? box.pieces[0] : *std::ranges::min_element(box.pieces, {}, load), box.entry);
   }
 }
 

@@ -14,6 +14,10 @@
 /// Who writes what when a group saves, and the messages that settle it. Nothing here touches storage or the group.
 namespace tensorkeep {
 
+/// A replicated value up to this size is written by the first rank that holds it. Such values often do differ between
+/// ranks, as the statistics of batch norm do, and a checkpoint should hold one rank's and not a mixture.
+constexpr std::uint64_t kSmallReplicaBytes = std::uint64_t{64} << 10U;
+
 /// Describes the pieces that one rank holds. They must have passed check_pieces.
 std::string encode_offer(std::span<const WriteItem> items);
 
@@ -33,8 +37,9 @@ RankShare decode_rank_share(std::string_view shares, int rank, std::size_t offer
 
 /// The plan for one checkpoint, from every rank's offer. It takes time and memory about linear in the pieces offered.
 ///
-/// Ranks that offer the same box of a tensor hold replicas, of which one is written: each goes to the holder with the
-/// fewest bytes so far, the largest first. Only ranks with something to write get a shard.
+/// Ranks that offer the same box of a tensor hold replicas, of which one is written: a small one by its first holder,
+/// and each other one by the holder with the fewest bytes so far, the largest first. Only ranks with something to write
+/// get a shard.
 class GroupPlan {
  public:
   /// `offers` are in rank order. Throws InvalidArgumentError if the pieces of a tensor disagree on its dtype or shape,

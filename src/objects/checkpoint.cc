@@ -209,7 +209,9 @@ std::optional<std::string> CheckpointManager::save(const ManagerSaveOptions& opt
                            state_->options);
 }
 
-std::optional<std::string> CheckpointManager::restore_or_initialize() {
+std::optional<std::string> CheckpointManager::restore_or_initialize() { return restore_or_initialize({}); }
+
+std::optional<std::string> CheckpointManager::restore_or_initialize(const CheckpointReadOptions& options) {
   state_->checkpoint.save_counter();
   Checkpoint::State& checkpoint = *state_->checkpoint.state_;
   auto status = checkpoint.new_status(state_->options.save.write.io);
@@ -218,7 +220,7 @@ std::optional<std::string> CheckpointManager::restore_or_initialize() {
         status = checkpoint.new_status(state_->options.save.write.io);
         return status->current();
       },
-      state_->options);
+      state_->options, options);
   if (!resumed) {
     return std::nullopt;
   }

@@ -4,61 +4,29 @@
 
 #include <algorithm>
 
-#include "codec/object_graph.h"
 #include "core/crc32c.h"
+#include "core/errors.h"
 #include "core/parallel.h"
 #include "core/text.h"
 #include "folder/folder_state.h"
 #include "formats/table.h"
 #include "group/group_round.h"
+#include "objects/object_tensors.h"
 #include "series/keep_notes.h"
 #include "storage/aliased_storage.h"
 #include "storage/files.h"
 #include "storage/paths.h"
-#include "tensor/box.h"
 #include "tensorkeep/state_file.h"
 
 namespace tensorkeep::train {
 namespace {
-
-/// The tensors of one save, in TensorFlow's order: the values by object, and then the graph.
-struct ObjectTensors {
-  std::vector<std::string> keys;
-  std::vector<TensorView> views;
-  std::vector<Placement> placements;
-  std::string graph;
-};
-
-ObjectTensors gather_tensors(LiveObjects& objects, const CheckpointOptions& options) {
-  Traversal live;
-  objects.with_access([&] { live = traverse(objects, Purpose::kSave); });
-  const std::vector<ObjectNode> nodes = with_keys(std::move(live.nodes));
-  ObjectTensors tensors;
-  for (NodeId id = 0; id < nodes.size(); ++id) {
-    for (LiveValue& value : live.values[id]) {
-      tensors.keys.push_back(key_of(*find_attribute(nodes[id], value.attribute), value));
-      tensors.views.push_back(std::move(value.view));
-      tensors.placements.push_back({std::move(value.part_of)});
-    }
-  }
-  if (options.shard_of) {
-    objects.with_access([&] {
-      for (std::size_t index = 0; index < tensors.keys.size(); ++index) {
-        const TensorView& view = tensors.views[index];
-        tensors.placements[index].shard = options.shard_of(tensors.keys[index], byte_size(view.dtype, view.shape));
-      }
-    });
-  }
-  tensors.graph = format::encode_object_graph(nodes);
-  return tensors;
-}
 
 /// A save that needs nothing more from the objects but, unless it has a snapshot, their memory.
 struct ReadySave {
   ReadySave(const std::string& path, const WriteOptions& options) : writer(path, options) {}
 
   Writer writer;
-  std::string graph;
+  ObjectTensors tensors;
   std::shared_ptr<Snapshot> snapshot;
 };
 
@@ -73,18 +41,17 @@ std::shared_ptr<ReadySave> make_ready(LiveObjects& objects, const std::string& p
     write.io.progress = nullptr;
   }
   auto save = std::make_shared<ReadySave>(path, write);
-  ObjectTensors tensors = gather_tensors(objects, options);
+  save->tensors = gather_tensors(objects, options);
   if (options.asynchronous) {
-    snapshot->take(tensors.views, thread_count(write.io.threads));
+    snapshot->take(save->tensors.views, save->tensors.devices, thread_count(write.io.threads));
     save->snapshot = snapshot;
   }
-  for (std::size_t index = 0; index < tensors.keys.size(); ++index) {
-    save->writer.add(std::move(tensors.keys[index]), std::move(tensors.views[index]),
-                     std::move(tensors.placements[index]));
-  }
-  save->graph = std::move(tensors.graph);
-  save->writer.add(std::string(kObjectGraphKey), TensorView{DType::kString, {}, &save->graph});
+  save->tensors.add_to(save->writer);
   return save;
+}
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 /// Only one rank's graph is stored, so objects that another has to itself could never be restored.
@@ -178,10 +145,16 @@ CheckpointCore::ExclusiveUse::ExclusiveUse(CheckpointCore& core, const IoOptions
         "the training loop save");
   }
   release_.reset(&core.user_);
+  core.call_began_ = std::chrono::steady_clock::now();
   if (!core.background_) {
     return;
   }
   core.background_->join(io);
+  constexpr double kLeastWaitSeconds = 0.001;
+  if (const double waited = seconds_since(core.call_began_); core.log_ && waited >= kLeastWaitSeconds) {
+    core.log_(fmt::format("waited {:.3f} s for the background save of {}", waited,
+                          printable(without_credentials(core.background_path_))));
+  }
   const std::exception_ptr failure = std::exchange(core.background_, nullptr)->collect();
   const std::function<void()> undo = std::exchange(core.undo_background_, nullptr);
   if (failure) {
@@ -243,21 +216,34 @@ void CheckpointCore::start(LiveObjects& objects, const std::string& path, const 
   std::shared_ptr<ReadySave> save;
   const auto get_ready = [&] {
     save = make_ready(objects, path, options, snapshot_);
-    return fmt::format("{} (graph {:08x})", quote(base_name(path)), crc32c(save->graph));
+    return fmt::format("{} (graph {:08x})", quote(base_name(path)), crc32c(save->tensors.graph));
   };
   run_on_rank_zero(options.write.group.get(), "starting a save", get_ready,
                    [&](const std::vector<std::string>& fingerprints) {
                      require_same_graphs(path, fingerprints);
                      return "";
                    });
-  if (!options.asynchronous) {
+  if (options.write.group && !warned_of_replicas_) {
+    if (const std::string warning = compare_replicas(*options.write.group, save->tensors); !warning.empty()) {
+      warned_of_replicas_ = true;
+      warn(options.write.io, fmt::format("{}: {}", path, warning));
+    }
+  }
+  const std::optional<double> stall = options.asynchronous ? std::optional(seconds_since(call_began_)) : std::nullopt;
+  auto work = [save = std::move(save), path, options, steps, log = log_, began = call_began_, stall] {
     complete_save(*save, path, options, steps);
+    if (log) {
+      const double seconds = seconds_since(began);
+      log(save_summary(path, save->tensors.bytes(), stall.value_or(seconds), seconds));
+    }
+  };
+  if (!options.asynchronous) {
+    work();
     return;
   }
+  background_path_ = path;
   undo_background_ = steps.undo;
-  background_ = std::make_unique<BackgroundSave>(
-      path, folder_of_save(path, options.write.io),
-      [save = std::move(save), path, options, steps] { complete_save(*save, path, options, steps); });
+  background_ = std::make_unique<BackgroundSave>(path, folder_of_save(path, options.write.io), std::move(work));
 }
 
 std::shared_ptr<Restoration> CheckpointCore::read(LiveObjects& objects, const std::optional<std::string>& path,

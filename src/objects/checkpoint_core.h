@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -54,6 +55,10 @@ class CheckpointCore {
   void set_counter(std::shared_ptr<std::int64_t> counter) { counter_ = std::move(counter); }
   std::int64_t counter() const { return *counter_; }
 
+  /// Told of each save once it has finished, on the thread that wrote it, and of each wait for one. It may be null.
+  using Log = std::function<void(const std::string& line)>;
+  void set_log(Log log) { log_ = std::move(log); }
+
   /// As in Checkpoint.
   std::string write(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& options);
   std::string save(LiveObjects& objects, const std::string& prefix, const CheckpointOptions& given);
@@ -79,7 +84,11 @@ class CheckpointCore {
   std::atomic<ProcessId> user_ = 0;
   std::shared_ptr<Snapshot> snapshot_ = std::make_shared<Snapshot>();
   std::unique_ptr<BackgroundSave> background_;
+  std::string background_path_;
   std::function<void()> undo_background_;
+  Log log_;
+  std::chrono::steady_clock::time_point call_began_;
+  bool warned_of_replicas_ = false;
 };
 
 /// One more than `count`. Throws InvalidArgumentError at the end of the range.

@@ -54,9 +54,9 @@ class Traverser {
   LiveObject describe(NodeId id) {
     const Handle handle = result_.handles[id];
     const Handle stand_in = objects_.stand_in(handle);
-    LiveObject object = objects_.describe(handle, stand_in == handle ? purpose_ : Purpose::kList, nullptr);
+    LiveObject object = objects_.describe(handle, stand_in == handle ? purpose_ : Purpose::kList, {});
     result_.values[id] =
-        stand_in == handle ? std::move(object.values) : objects_.describe(stand_in, purpose_, nullptr).values;
+        stand_in == handle ? std::move(object.values) : objects_.describe(stand_in, purpose_, {}).values;
     std::vector<ObjectNode::Attribute>& attributes = result_.nodes[id].attributes;
     for (const LiveValue& value : result_.values[id]) {
       if (attributes.empty() || attributes.back().name != value.attribute) {

@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "saver/device_memory.h"
 #include "tensorkeep/object_graph.h"
 #include "tensorkeep/tensor.h"
 
@@ -42,11 +44,19 @@ struct LiveValue {
   Fit fit = Fit::kExact;
   /// If set, the stored value is read into new memory and handed over. Only kExact can do without.
   std::function<void(const Tensor&)> assign{};
+  /// If set, the elements lie there, and `view` gives only their dtype and shape.
+  std::shared_ptr<const DeviceMemory> device{};
+  /// Called if the value was restored, once all the reads are done.
+  std::function<void()> when_filled{};
+  /// The ranks of a group are expected to hold different values, of which rank 0's counts, as with batch norm.
+  bool may_differ_by_rank = false;
 };
 
 struct LiveEdge {
   std::string name;
   Handle child = 0;
+  /// In a restore, what the checkpoint calls the edge if that is not `name`.
+  std::optional<std::string> stored_name{};
 };
 
 struct LiveSlot {
@@ -69,12 +79,6 @@ enum class Purpose {
   kRestore,
 };
 
-/// The stored object that a live one is being matched with.
-struct StoredObject {
-  const Reader& reader;
-  const ObjectNode& node;
-};
-
 /// What a slot must be to take a stored value.
 struct SlotType {
   DType dtype;
@@ -86,12 +90,16 @@ class LiveObjects {
  public:
   virtual ~LiveObjects() = default;
 
-  /// Runs `action`. The methods below, and LiveValue::assign, are called only within it, and tensors are moved only
-  /// outside. Python takes its interpreter lock here.
+  /// Runs `action`. The methods below, and the functions of a LiveValue, are called only within it, and tensors are
+  /// moved only outside. Python takes its interpreter lock here.
   virtual void with_access(const std::function<void()>& action) { action(); }
 
-  /// The views stay valid until this object is destroyed. `stored` is set when restoring from a graph.
-  virtual LiveObject describe(Handle object, Purpose purpose, const StoredObject* stored) = 0;
+  /// Says which checkpoint the objects are about to be matched with. `graph` is null if that is name-based.
+  virtual void begin_restore(const Reader& /*reader*/, const std::shared_ptr<const ObjectGraph>& /*graph*/) {}
+
+  /// The views stay valid until this object is destroyed. When restoring from a graph, `stored` is the object's
+  /// partner.
+  virtual LiveObject describe(Handle object, Purpose purpose, std::optional<NodeId> stored) = 0;
 
   /// The object whose values are saved in place of those of `object`.
   virtual Handle stand_in(Handle object) { return object; }

@@ -172,13 +172,15 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   shared_->last_step = step;
   CheckpointOptions how = options.save;
   how.write.io = io_;
+  how.metadata = request.metadata.empty() ? how.metadata : request.metadata;
   checkpoint_->write_counted(use, live, path, count, how, std::move(steps));
   return path;
 }
 
 std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const FreshObjects& objects,
-                                                                       const ManagerOptions& options) {
-  std::optional<Resumed> resumed = restore_newest_whole(objects);
+                                                                       const ManagerOptions& options,
+                                                                       const CheckpointReadOptions& read) {
+  std::optional<Resumed> resumed = restore_newest_whole(objects, read);
   if (resumed && options.checkpoint_interval) {
     shared_->last_step = options.step_counter();
   }
@@ -188,11 +190,12 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_or_initialize(const Fre
   return resumed;
 }
 
-std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects) {
+std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const FreshObjects& objects,
+                                                                      const CheckpointReadOptions& read) {
   const CheckpointCore::ExclusiveUse use(*checkpoint_, io_);
   for (int look = 1;; ++look) {
     bool is_overtaken = false;
-    std::optional<Resumed> resumed = restore_first_whole(objects, look, is_overtaken);
+    std::optional<Resumed> resumed = restore_first_whole(objects, read, look, is_overtaken);
     if (!is_overtaken) {
       return resumed;
     }
@@ -200,7 +203,8 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_newest_whole(const Fres
 }
 
 /// Gives up, with `is_overtaken`, if a candidate is gone because another process has saved since it was listed.
-std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const FreshObjects& objects, int look,
+std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const FreshObjects& objects,
+                                                                     const CheckpointReadOptions& read, int look,
                                                                      bool& is_overtaken) {
   refresh();
   const std::string encoded =
@@ -213,7 +217,7 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const Fresh
     LiveObjects* live = nullptr;
     const auto examine = [&] {
       live = &objects();
-      return checkpoint_fault([&] { restoration = open_verified(path, *live); });
+      return checkpoint_fault([&] { restoration = open_verified(path, *live, read); });
     };
     if (std::string fault = run_on_rank_zero(group_.get(), "verifying a checkpoint", examine, first_fault);
         !fault.empty()) {
@@ -254,12 +258,14 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const Fresh
   return std::nullopt;
 }
 
-std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path, LiveObjects& objects) const {
+std::shared_ptr<Restoration> ManagerCore::open_verified(const std::string& path, LiveObjects& objects,
+                                                        CheckpointReadOptions read) const {
   // Reader::open would look around for what a person might have meant by a path that leads nowhere.
   if (!examine_checkpoint(*storage_for(path, io_), path)) {
     throw NotFoundError(fmt::format("{}.index is gone", path));
   }
-  auto restoration = std::make_shared<Restoration>(path, CheckpointReadOptions{.read = {.io = io_}});
+  read.read.io = io_;
+  auto restoration = std::make_shared<Restoration>(path, read);
   restoration->prepare(objects);
   restoration->require_some_match(objects);
   restoration->verify(group_ ? group_->rank() : 0, group_ ? group_->size() : 1);

@@ -28,7 +28,8 @@ class ManagerCore {
   ManagerCore(std::shared_ptr<CheckpointCore> checkpoint, std::string directory, const ManagerOptions& options);
   std::optional<std::string> save(const FreshObjects& objects, const ManagerSaveOptions& request,
                                   const ManagerOptions& options);
-  std::optional<Resumed> restore_or_initialize(const FreshObjects& objects, const ManagerOptions& options);
+  std::optional<Resumed> restore_or_initialize(const FreshObjects& objects, const ManagerOptions& options,
+                                               const CheckpointReadOptions& read);
   void set_pinned(const std::string& prefix, bool pinned);
 
   /// Any thread may call it.
@@ -38,9 +39,11 @@ class ManagerCore {
   /// What a background save needs too.
   struct Shared;
 
-  std::optional<Resumed> restore_newest_whole(const FreshObjects& objects);
-  std::optional<Resumed> restore_first_whole(const FreshObjects& objects, int look, bool& is_overtaken);
-  std::shared_ptr<Restoration> open_verified(const std::string& path, LiveObjects& objects) const;
+  std::optional<Resumed> restore_newest_whole(const FreshObjects& objects, const CheckpointReadOptions& read);
+  std::optional<Resumed> restore_first_whole(const FreshObjects& objects, const CheckpointReadOptions& read, int look,
+                                             bool& is_overtaken);
+  std::shared_ptr<Restoration> open_verified(const std::string& path, LiveObjects& objects,
+                                             CheckpointReadOptions read) const;
   void refresh();
   void change_folder(std::string_view step, const std::function<void()>& action);
 

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "tensor/box.h"
@@ -11,41 +13,44 @@
 namespace tensorkeep::train {
 
 Restoration::Restoration(const std::optional<std::string>& path, const CheckpointReadOptions& options)
-    : skip_slots_(options.skip_slot_variables) {
+    : skip_slots_(options.skip_slot_variables),
+      strict_(options.strict),
+      may_cast_(options.cast),
+      exclusions_(options.exclude) {
   if (!path) {
     return;
   }
   const Reader& reader = reader_.emplace(Reader::open(*path, options.read));
   path_ = reader.path();
-  graph_ = read_object_graph(reader);
-  if (graph_) {
+  if (std::optional<ObjectGraph> graph = read_object_graph(reader)) {
+    graph_ = std::make_shared<const ObjectGraph>(std::move(*graph));
     index_graph();
   } else {
     for (const TensorInfo& tensor : reader.tensors()) {
-      values_.push_back({tensor.name, tensor.name == kSaveCounterName});
+      values_.push_back({tensor.name, tensor.name == kSaveCounterName, false, exclusions_.matches(tensor.name)});
     }
   }
   values_waiting_ = values_.size();
 }
 
 void Restoration::index_graph() {
-  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  const std::vector<ObjectNode>& nodes = graph_->nodes();
   partners_.resize(nodes.size());
   first_value_.resize(nodes.size());
-  std::vector<bool> left_out(nodes.size());
+  left_out_ = exclusions_.left_out_of(*graph_);
   for (NodeId id = 0; id < nodes.size(); ++id) {
     for (std::size_t position = 0; position < nodes[id].slots.size(); ++position) {
       const ObjectNode::Slot& slot = nodes[id].slots[position];
       const std::optional<ObjectGraph::Origin>& origin = graph_->origin(slot.node);
       if (skip_slots_) {
-        left_out[slot.node] = origin && origin->is_slot;
+        left_out_[slot.node] = left_out_[slot.node] || (origin && origin->is_slot);
       } else {
         slots_about_.emplace(slot.variable, StoredSlot(id, position));
       }
     }
   }
   for (NodeId id = 0; id < nodes.size(); ++id) {
-    if (left_out[id]) {
+    if (left_out_[id]) {
       continue;
     }
     first_value_[id] = values_.size();
@@ -64,6 +69,12 @@ void Restoration::index_graph() {
 
 void Restoration::prepare(LiveObjects& objects) {
   match(objects, [&] { graph_ ? pair_up(0, 0) : match_by_name(objects, 0); });
+  if (reader_) {
+    warn_of_idle_patterns(objects);
+  }
+  if (reader_ && strict_) {
+    require_all_matched(objects);
+  }
 }
 
 void Restoration::verify(int rank, int ranks) const { round_.value().plan.verify(rank, ranks); }
@@ -97,7 +108,7 @@ void Restoration::attach(LiveObjects& objects, std::span<const Attachment> attac
       if (match == matches_.end() || matches_.contains(edge.child)) {
         continue;
       }
-      graph_ ? pair_up(edge.child, graph_->child(match->second.stored, edge.name)) : match_by_name(objects, edge.child);
+      graph_ ? follow(match->second, edge) : match_by_name(objects, edge.child);
     }
   });
   execute(objects);
@@ -124,9 +135,10 @@ void Restoration::match(LiveObjects& objects, const std::function<void()>& seed)
   if (!reader_) {
     return;
   }
-  Round& round = round_.emplace(Round{RestorePlan(*reader_)});
+  Round& round = round_.emplace(Round{RestorePlan(*reader_, may_cast_)});
   try {
     objects.with_access([&] {
+      objects.begin_restore(round.plan.reader(), graph_);
       seed();
       // Slots come last, so that an edge has the first claim to an object that is both.
       for (std::size_t next = 0; graph_ && (next < round.matched.size() || !round.due_slots.empty());) {
@@ -144,14 +156,67 @@ void Restoration::match(LiveObjects& objects, const std::function<void()>& seed)
   }
 }
 
-void Restoration::pair_up(Handle object, std::optional<NodeId> stored) {
-  if (!stored || partners_[*stored] || !matches_.try_emplace(object, Match{*stored}).second) {
+void Restoration::follow(const Match& parent, const LiveEdge& edge) {
+  const std::optional<NodeId> stored = graph_->child(parent.stored, edge.stored_name ? *edge.stored_name : edge.name);
+  if (!stored) {
+    return;
+  }
+  std::string path = exclusions_.empty() ? "" : plain_path(parent.path, edge.name);
+  if (exclusions_.matches(path) && !partners_[*stored]) {
+    waive(*stored);
+  }
+  if (left_out_[*stored]) {
+    excluded_.insert(edge.child);
+  } else if (const auto first = matches_.find(edge.child); first != matches_.end()) {
+    take_as_duplicate(*stored, first->second.stored);
+  } else {
+    pair_up(edge.child, stored, std::move(path));
+  }
+}
+
+void Restoration::take_as_duplicate(NodeId duplicate, NodeId original) {
+  const std::vector<ObjectNode>& nodes = graph_->nodes();
+  std::vector<std::pair<NodeId, NodeId>> pairs = {{duplicate, original}};
+  std::unordered_set<NodeId> seen;
+  while (!pairs.empty()) {
+    const auto [second, first] = pairs.back();
+    pairs.pop_back();
+    if (second == first || left_out_[second] || partners_[second] || !seen.insert(second).second) {
+      continue;
+    }
+    const ObjectNode::Attribute* value = find_attribute(nodes[second], kVariableValue);
+    if (const ObjectNode::Attribute* other = find_attribute(nodes[first], kVariableValue); value && other) {
+      round_.value().plan.require_equal(other->key, value->key);
+      take(first_value_[second] + (value - nodes[second].attributes.data()));
+    }
+    for (const ObjectNode::Child& child : nodes[second].children) {
+      if (const std::optional<NodeId> counterpart = graph_->child(first, child.name)) {
+        pairs.emplace_back(child.node, *counterpart);
+      }
+    }
+  }
+}
+
+void Restoration::waive(NodeId stored) {
+  if (left_out_[stored]) {
+    return;
+  }
+  left_out_[stored] = true;
+  for (std::size_t index = 0; index < graph_->nodes()[stored].attributes.size(); ++index) {
+    values_[first_value_[stored] + index].waived = true;
+    --values_waiting_;
+  }
+}
+
+void Restoration::pair_up(Handle object, std::optional<NodeId> stored, std::string path) {
+  if (!stored || left_out_[*stored] || partners_[*stored] ||
+      !matches_.try_emplace(object, Match{.stored = *stored, .path = std::move(path)}).second) {
     return;
   }
   Round& round = round_.value();
   partners_[*stored] = object;
   round.matched.push_back(object);
-  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  const std::vector<ObjectNode>& nodes = graph_->nodes();
   for (std::size_t position = 0; !skip_slots_ && position < nodes[*stored].slots.size(); ++position) {
     if (partners_[nodes[*stored].slots[position].variable]) {
       round.due_slots.emplace_back(*stored, position);
@@ -165,35 +230,35 @@ void Restoration::pair_up(Handle object, std::optional<NodeId> stored) {
 }
 
 void Restoration::visit(LiveObjects& objects, Handle object) {
-  const ObjectGraph& graph = graph_.value();
+  const ObjectGraph& graph = *graph_;
   RestorePlan& plan = round_.value().plan;
   Match& match = matches_.at(object);
-  const StoredObject stored{plan.reader(), graph.nodes()[match.stored]};
+  const ObjectNode& stored = graph.nodes()[match.stored];
   LiveObject live = with_context([&] { return object_text(graph, match.stored); },
-                                 [&] { return objects.describe(object, Purpose::kRestore, &stored); });
+                                 [&] { return objects.describe(object, Purpose::kRestore, match.stored); });
   if (live.values.size() == 1) {
     match.part_of = live.values[0].part_of;
   }
   for (LiveValue& value : live.values) {
-    if (const ObjectNode::Attribute* attribute = find_attribute(stored.node, value.attribute)) {
+    if (const ObjectNode::Attribute* attribute = find_attribute(stored, value.attribute)) {
       const TensorInfo& tensor = plan.reader().info(key_of(*attribute, value));
       plan.add(tensor, std::move(value));
-      take(first_value_[match.stored] + (attribute - stored.node.attributes.data()));
+      take(first_value_[match.stored] + (attribute - stored.attributes.data()));
     } else {
       match.unfilled.push_back(value.attribute);
     }
   }
   for (const LiveEdge& edge : live.children) {
-    pair_up(edge.child, graph.child(match.stored, edge.name));
+    follow(match, edge);
   }
 }
 
 void Restoration::match_slot(LiveObjects& objects, StoredSlot due) {
-  const std::vector<ObjectNode>& nodes = graph_.value().nodes();
+  const std::vector<ObjectNode>& nodes = graph_->nodes();
   const Reader& reader = round_.value().plan.reader();
   const ObjectNode::Slot& slot = nodes[due.first].slots[due.second];
   const ObjectNode::Attribute* attribute = find_attribute(nodes[slot.node], kVariableValue);
-  if (attribute == nullptr || partners_[slot.node]) {
+  if (attribute == nullptr || left_out_[slot.node] || partners_[slot.node]) {
     return;
   }
   const TensorInfo& tensor = reader.info(attribute->key);
@@ -216,14 +281,21 @@ void Restoration::match_by_name(LiveObjects& objects, Handle start) {
   Round& round = round_.value();
   const Reader& reader = round.plan.reader();
   Traversal live = traverse(objects, Purpose::kRestore, start, skip_slots_);
+  const std::vector<bool> left_out = exclusions_.left_out_of(ObjectGraph(live.nodes));
   for (NodeId id = 0; id < live.nodes.size(); ++id) {
+    const auto is_excluded = [&](const LiveValue& value) { return exclusions_.matches(value.full_name); };
+    if (left_out[id] || std::ranges::any_of(live.values[id], is_excluded)) {
+      excluded_.insert(live.handles[id]);
+      continue;
+    }
     const auto [match, is_new] = matches_.try_emplace(live.handles[id]);
     if (!is_new) {
       continue;
     }
     round.matched.push_back(live.handles[id]);
     for (LiveValue& value : live.values[id]) {
-      if (const TensorInfo* tensor = reader.find(value.full_name)) {
+      // The name of any other attribute says what kind of object it describes.
+      if (const TensorInfo* tensor = value.attribute == kVariableValue ? reader.find(value.full_name) : nullptr) {
         round.plan.add(*tensor, std::move(value));
         take(tensor - reader.tensors().data());
       } else {

@@ -6,8 +6,10 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
+#include "objects/exclusions.h"
 #include "objects/live_objects.h"
 #include "objects/restore_plan.h"
 #include "tensorkeep/checkpoint.h"
@@ -29,7 +31,8 @@ class Restoration {
   /// Opens the checkpoint and reads its graph. With no path it restores nothing, and fails every check.
   Restoration(const std::optional<std::string>& path, const CheckpointReadOptions& options);
 
-  /// Matches from the root and checks dtypes and shapes. Nothing changes until `execute`.
+  /// Matches from the root and checks dtypes and shapes, and if it is strict that nothing is left over on either side.
+  /// Nothing changes until `execute`.
   void prepare(LiveObjects& objects);
 
   /// Between `prepare` and `execute`: as RestorePlan::verify.
@@ -76,6 +79,8 @@ class Restoration {
     std::vector<std::string> unfilled{};
     /// If the object is one box of a larger tensor; its new slots are the same box.
     ShapeAndSlice part_of{};
+    /// Its plain_path in the program, if anything is excluded.
+    std::string path{};
   };
 
   /// The matches and reads of one `prepare` or `attach`.
@@ -92,31 +97,45 @@ class Restoration {
     std::string key;
     bool is_counter = false;
     bool taken = false;
+    /// The caller has excluded it by the name that it has in the program.
+    bool waived = false;
   };
 
   void index_graph();
   void match(LiveObjects& objects, const std::function<void()>& seed);
-  void pair_up(Handle object, std::optional<NodeId> stored);
+  void pair_up(Handle object, std::optional<NodeId> stored, std::string path = "");
+  void follow(const Match& parent, const LiveEdge& edge);
+  /// For one live object with two stored partners, as when weights are tied since the save: they must be equal.
+  void take_as_duplicate(NodeId duplicate, NodeId original);
+  void waive(NodeId stored);
   void visit(LiveObjects& objects, Handle object);
   void match_slot(LiveObjects& objects, StoredSlot due);
   void match_by_name(LiveObjects& objects, Handle start);
   void take(std::size_t position);
   void undo_round();
+  void require_all_matched(LiveObjects& objects) const;
+  void warn_of_idle_patterns(LiveObjects& objects) const;
   std::vector<std::string> missing(LiveObjects& objects, bool counter_too) const;
   std::vector<std::string> unused(bool counter_too) const;
 
   /// Empty if there was none.
   std::string path_;
   bool skip_slots_;
+  bool strict_;
+  bool may_cast_;
+  Exclusions exclusions_;
   std::optional<Reader> reader_;
-  std::optional<ObjectGraph> graph_;
+  std::shared_ptr<const ObjectGraph> graph_;
   std::vector<StoredValue> values_;
   std::size_t values_waiting_ = 0;
-  /// By stored node: where its attributes start in `values_`, and its partner.
+  /// By stored node: whether it is left out, where its attributes start in `values_`, and its partner.
+  std::vector<bool> left_out_;
   std::vector<std::size_t> first_value_;
   std::vector<std::optional<Handle>> partners_;
   std::multimap<NodeId, StoredSlot> slots_about_;
   std::unordered_map<Handle, Match> matches_;
+  /// Live objects whose partners are excluded.
+  std::unordered_set<Handle> excluded_;
   std::optional<Round> round_;
   bool carried_out_ = false;
   bool partial_expected_ = false;

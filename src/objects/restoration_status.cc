@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "checkpoint/open_checkpoint.h"
+#include "core/errors.h"
 #include "core/text.h"
 #include "objects/restoration.h"
 
@@ -21,6 +23,15 @@ std::string listed_values(const std::vector<std::string>& keys) {
   return fmt::format("{} ({}{})", counted(keys.size(), "value"), names, keys.size() > kMostNamed ? ", ..." : "");
 }
 
+/// Says what is left over on each side; empty if nothing is.
+std::string leftovers_text(const std::vector<std::string>& missing, const std::vector<std::string>& unused) {
+  std::string text = missing.empty() ? "" : fmt::format("it has nothing for {} of the program", listed_values(missing));
+  if (!unused.empty()) {
+    text += fmt::format("{}no object took {} from it", text.empty() ? "" : ", and ", listed_values(unused));
+  }
+  return text;
+}
+
 }  // namespace
 
 bool Restoration::waits_at(Handle object) const {
@@ -33,7 +44,7 @@ bool Restoration::waits_at(Handle object) const {
   }
   const std::vector<ObjectNode>& nodes = graph_->nodes();
   return std::ranges::any_of(nodes[match->second.stored].children, [&](const ObjectNode::Child& child) {
-    return !partners_[child.node] && nodes[child.node].has_checkpoint_values.value_or(true);
+    return !partners_[child.node] && !left_out_[child.node] && nodes[child.node].has_checkpoint_values.value_or(true);
   });
 }
 
@@ -42,18 +53,26 @@ bool Restoration::is_superseded_by(const Restoration& later) const {
   for (const StoredValue& value : later.values_) {
     keys.insert(value.key);
   }
-  return std::ranges::all_of(
-      values_, [&](const StoredValue& value) { return (graph_ && value.taken) || keys.contains(value.key); });
+  return std::ranges::all_of(values_, [&](const StoredValue& value) {
+    return (graph_ && value.taken) || value.waived || keys.contains(value.key);
+  });
 }
 
 std::vector<std::string> Restoration::missing(LiveObjects& objects, bool counter_too) const {
   Traversal live;
   objects.with_access([&] { live = traverse(objects, Purpose::kList, 0, skip_slots_); });
+  std::vector<bool> left_out(live.nodes.size());
+  if (!exclusions_.empty()) {
+    for (NodeId id = 0; id < live.nodes.size(); ++id) {
+      left_out[id] = excluded_.contains(live.handles[id]);
+    }
+    left_out = exclusions_.left_out_of(ObjectGraph(with_keys(live.nodes)), std::move(left_out));
+  }
   // Only what is missing gets a key: spelling them all out would cost more than the rest of the check.
   for (NodeId id = 0; id < live.nodes.size(); ++id) {
     const auto match = matches_.find(live.handles[id]);
     std::erase_if(live.nodes[id].attributes, [&](const ObjectNode::Attribute& attribute) {
-      return (!counter_too && attribute.full_name == kSaveCounterName) ||
+      return left_out[id] || (!counter_too && attribute.full_name == kSaveCounterName) ||
              (match != matches_.end() && std::ranges::count(match->second.unfilled, attribute.name) == 0);
     });
   }
@@ -69,7 +88,7 @@ std::vector<std::string> Restoration::missing(LiveObjects& objects, bool counter
 std::vector<std::string> Restoration::unused(bool counter_too) const {
   std::vector<std::string> keys;
   for (const StoredValue& value : values_) {
-    if (!value.taken && (counter_too || !value.is_counter)) {
+    if (!value.taken && !value.waived && (counter_too || !value.is_counter)) {
       keys.push_back(value.key);
     }
   }
@@ -88,8 +107,29 @@ void Restoration::require_some_match(LiveObjects& objects) const {
   }
 }
 
+void Restoration::require_all_matched(LiveObjects& objects) const {
+  const std::string reasons =
+      leftovers_text(missing(objects, false), graph_ ? unused(false) : std::vector<std::string>());
+  if (!reasons.empty()) {
+    throw MismatchError(fmt::format("{}: {}; nothing was restored", path_, reasons));
+  }
+}
+
+void Restoration::warn_of_idle_patterns(LiveObjects& objects) const {
+  if (exclusions_.idle_patterns().empty()) {
+    return;
+  }
+  // This tries the patterns on the objects that have no partner too.
+  missing(objects, false);
+  for (const std::string& pattern : exclusions_.idle_patterns()) {
+    warn(OpenCheckpoint::of(reader_.value()).options().io,
+         fmt::format("{}: exclude: {} matches no object; a pattern must match a whole path, as 'model/head.*' does",
+                     path_, quote(pattern)));
+  }
+}
+
 RestoreReport Restoration::report(LiveObjects& objects) const {
-  RestoreReport report{.missing = missing(objects, graph_.has_value()), .unused = unused(true)};
+  RestoreReport report{.missing = missing(objects, graph_ != nullptr), .unused = unused(true)};
   for (const StoredValue& value : values_) {
     if (value.taken) {
       report.restored.push_back(value.key);
@@ -108,13 +148,9 @@ std::optional<std::string> Restoration::failure(RestoreCheck check, LiveObjects&
     }
     return fmt::format("{}: none of its {} matched an object", path_, listed_values(unused(false)));
   }
-  std::string reasons;
-  if (const std::vector<std::string> keys = missing(objects, graph_.has_value()); !keys.empty()) {
-    reasons = fmt::format("it has nothing for {} of the program", listed_values(keys));
-  }
-  if (graph_ && check == RestoreCheck::kConsumed && values_waiting_ != 0) {
-    reasons += fmt::format("{}no object took {} from it", reasons.empty() ? "" : ", and ", listed_values(unused(true)));
-  }
+  const std::string reasons =
+      leftovers_text(missing(objects, graph_ != nullptr),
+                     graph_ && check == RestoreCheck::kConsumed ? unused(true) : std::vector<std::string>());
   return reasons.empty() ? std::nullopt : std::optional(fmt::format("{}: {}", path_, reasons));
 }
 

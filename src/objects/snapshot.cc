@@ -46,12 +46,15 @@ std::vector<SnapshotTask> plan_snapshot(std::span<const TensorView> views) {
 
 }  // namespace
 
-void Snapshot::take(std::span<TensorView> views, int threads) {
+void Snapshot::take(std::span<TensorView> views, std::span<std::shared_ptr<const DeviceMemory>> devices, int threads) {
   constexpr std::uint64_t kCacheLineBytes = 64;
   std::vector<std::uint64_t> offsets;
   std::uint64_t total = 0;
-  for (const TensorView& view : views) {
-    validate(view);
+  for (std::size_t index = 0; index < views.size(); ++index) {
+    const TensorView& view = views[index];
+    if (!devices[index]) {
+      validate(view);
+    }
     const std::uint64_t bytes = number_bytes(view);
     // Whole pages let storage write a large value without another copy.
     offsets.push_back(round_up(total, bytes >= 64 * kPageBytes ? kPageBytes : kCacheLineBytes));
@@ -73,7 +76,10 @@ void Snapshot::take(std::span<TensorView> views, int threads) {
   parallel_for(tasks.size(), threads, [&](std::size_t number, Scratch&) {
     const SnapshotTask& task = tasks[number];
     for (std::size_t index = task.first; index < task.first + task.count; ++index) {
-      if (task.tile.empty()) {
+      if (devices[index]) {
+        const Box box = task.tile.empty() ? whole_box(views[index].shape) : task.tile;
+        devices[index]->copy_out(box, {views[index].dtype, shape_of(box), subview(copies[index], box).data});
+      } else if (task.tile.empty()) {
         copy_elements(views[index], copies[index]);
       } else {
         copy_elements(subview(views[index], task.tile), subview(copies[index], task.tile));
@@ -82,6 +88,7 @@ void Snapshot::take(std::span<TensorView> views, int threads) {
   });
   for (std::size_t index = 0; index < views.size(); ++index) {
     views[index] = {copies[index].dtype, std::move(copies[index].shape), copies[index].data};
+    devices[index] = nullptr;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/memory.h"
+#include "saver/device_memory.h"
 #include "tensorkeep/tensor.h"
 
 namespace tensorkeep::train {
@@ -12,8 +13,9 @@ namespace tensorkeep::train {
 /// caller waits for a copy and not for page faults.
 class Snapshot {
  public:
-  /// Copies the values on up to `threads` threads, and points each view at its copy. Earlier copies are lost.
-  void take(std::span<TensorView> views, int threads);
+  /// Copies the values on up to `threads` threads, and points each view at its copy. Earlier copies are lost. Where
+  /// `devices` has an entry, the value comes from there, and the entry is cleared.
+  void take(std::span<TensorView> views, std::span<std::shared_ptr<const DeviceMemory>> devices, int threads);
 
  private:
   Scratch numbers_;

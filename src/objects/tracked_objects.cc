@@ -167,7 +167,7 @@ Handle TrackedObjects::handle_of(std::size_t position) {
   return entries_[position].handle;
 }
 
-LiveObject TrackedObjects::describe(Handle object, Purpose purpose, const StoredObject* /*stored*/) {
+LiveObject TrackedObjects::describe(Handle object, Purpose purpose, std::optional<NodeId> /*stored*/) {
   LiveObject live = entry(object).live;
   const auto note = [&](Handle variable, const std::string& name, Handle target) {
     // Only a restore comes back to ask about the same objects.

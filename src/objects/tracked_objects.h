@@ -23,7 +23,7 @@ class TrackedObjects : public LiveObjects {
 
   const Object& object(Handle handle) const { return entry(handle).object; }
 
-  LiveObject describe(Handle object, Purpose purpose, const StoredObject* stored) override;
+  LiveObject describe(Handle object, Purpose purpose, std::optional<NodeId> stored) override;
   Handle stand_in(Handle object) override;
   std::optional<Handle> slot(Handle optimizer, Handle variable, const std::string& name, const SlotType& type) override;
   void finish_restore(const std::vector<Handle>& matched) override;

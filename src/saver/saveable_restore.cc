@@ -7,6 +7,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "saver/device_memory.h"
 #include "tensor/allocation.h"
 #include "tensor/copy.h"
 #include "tensorkeep/object_graph.h"
@@ -49,11 +50,22 @@ void hand_to_saveable(SaveableObject& saveable, std::span<const Tensor> tensors,
 /// Where the values of `saveable` can be read to with no copy, if anywhere.
 const MutableTensorView* own_memory(const SaveableObject& saveable, Selections selections) {
   const VariableSaveable* variable = as_variable(saveable);
-  if (variable == nullptr) {
+  if (variable == nullptr || variable->device_memory()) {
     return nullptr;
   }
   const MutableTensorView& value = variable->variable().value();
   return value.strides.empty() || variable->is_slice() || value.shape == selections[0].tensor->shape ? &value : nullptr;
+}
+
+/// The device that the values of `saveable` can go to tile by tile, if any.
+const DeviceMemory* own_device(const Reader& checkpoint, const SaveableObject& saveable) {
+  const VariableSaveable* variable = as_variable(saveable);
+  if (variable == nullptr || !variable->device_memory()) {
+    return nullptr;
+  }
+  const bool is_reshaped =
+      !variable->is_slice() && checkpoint.info(saveable.specs()[0].name).shape != variable->variable().value().shape;
+  return is_reshaped ? nullptr : variable->device_memory().get();
 }
 
 /// Restores the first of `saveables` in one read: all of them, or if sequentially as far as the first that needs a
@@ -203,20 +215,33 @@ void find_mismatches(Saveables saveables, bool reshape, Mismatches& mismatches) 
 }
 
 void restore_in_place(const Reader& checkpoint, Saveables saveables, RestoreRules rules) {
+  SaveableList on_host;
   std::vector<ReadRequest> requests;
+  std::vector<TiledRead> to_devices;
   requests.reserve(saveables.size());
   for (const std::shared_ptr<SaveableObject>& saveable : saveables) {
+    if (const DeviceMemory* device = own_device(checkpoint, *saveable)) {
+      const SaveSpec& spec = saveable->specs()[0];
+      to_devices.push_back(read_to_device({spec.name, spec.slice_spec.slice}, *device));
+      continue;
+    }
+    on_host.push_back(saveable);
     for (const SaveSpec& spec : saveable->specs()) {
       requests.push_back({spec.name, spec.slice_spec.slice});
     }
+  }
+  for (const TiledRead& read : to_devices) {
+    requests.push_back(read.request);
   }
   // Holes and missing or short files come to light here, while everything is still as it was.
   const OpenCheckpoint& opened = OpenCheckpoint::of(checkpoint);
   const std::vector<OpenCheckpoint::Selection> selections = opened.select(requests);
   assigning_variables([&] {
-    for (Selections rest = selections; !saveables.empty();) {
-      restore_one_batch(opened, saveables, rest, rules);
+    Saveables left = on_host;
+    for (Selections rest = selections; !left.empty();) {
+      restore_one_batch(opened, left, rest, rules);
     }
+    read_in_tiles(checkpoint, to_devices);
   });
 }
 

@@ -9,8 +9,9 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "core/static_regex.h"
 #include "core/text.h"
-#include "tensor/copy.h"
+#include "saver/device_memory.h"
 
 namespace tensorkeep::train {
 namespace {
@@ -108,7 +109,7 @@ void VariableSaveable::restore(std::span<const Tensor> tensors, const std::vecto
     throw MismatchError(fmt::format("variable {} takes one tensor of {} {}", quote(name()), dtype_name(value.dtype),
                                     shape_text(value.shape)));
   }
-  copy_elements({value.dtype, value.shape, tensors[0].data()}, value);
+  assign_variable(variable_, {value.dtype, value.shape, tensors[0].data()});
 }
 
 SaveableList saveables_of(const VarList& var_list) {
@@ -131,17 +132,17 @@ SaveableList saveables_of(const VarList& var_list) {
 }
 
 std::string canonical_device(std::string_view device) {
-  static const RE2 place(R"(/*(job|replica|task):([^/:]+)(?:/+|$))");
-  static const RE2 processor(R"(/*(?:device:(\w+)|((?i:[cgt]pu)))(?::(\d{1,9}|\*))?(?:/+|$))");
+  static constinit StaticRegex place(R"(/*(job|replica|task):([^/:]+)(?:/+|$))");
+  static constinit StaticRegex processor(R"(/*(?:device:(\w+)|((?i:[cgt]pu)))(?::(\d{1,9}|\*))?(?:/+|$))");
   std::map<std::string, std::string> places;
   std::string tail;
   for (re2::StringPiece rest(device.data(), device.size()); !rest.empty() && rest != "/";) {
     std::string kind;
     std::string short_kind;
     std::string value;
-    if (RE2::Consume(&rest, place, &kind, &value)) {
+    if (RE2::Consume(&rest, *place, &kind, &value)) {
       places[kind] = value;
-    } else if (tail.empty() && RE2::Consume(&rest, processor, &kind, &short_kind, &value)) {
+    } else if (tail.empty() && RE2::Consume(&rest, *processor, &kind, &short_kind, &value)) {
       std::ranges::transform(short_kind, std::back_inserter(kind), [](unsigned char c) { return std::toupper(c); });
       kind = kind == "cpu" ? "CPU" : kind == "gpu" ? "GPU" : kind;
       tail = fmt::format("/device:{}:{}", kind, value.empty() || value == "*" ? "*" : std::to_string(std::stoi(value)));
@@ -185,6 +186,12 @@ std::vector<SaveableList> group_by_device(Saveables saveables) {
 
 void add_specs(Writer& writer, Saveables saveables, std::optional<int> shard, std::vector<Tensor>& made) {
   for (const std::shared_ptr<SaveableObject>& saveable : saveables) {
+    if (const VariableSaveable* variable = as_variable(*saveable); variable != nullptr && variable->device_memory()) {
+      const SaveSpec& spec = saveable->specs()[0];
+      writer.add(spec.name, stream_from(variable->device_memory(), spec.dtype(), variable->variable().value().shape),
+                 {spec.slice_spec, shard});
+      continue;
+    }
     for (const SaveSpec& spec : saveable->specs()) {
       const auto* lazy = std::get_if<LazyTensor>(&spec.value);
       if (lazy != nullptr && made.emplace_back(lazy->produce()).dtype() != lazy->dtype) {

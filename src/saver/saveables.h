@@ -19,6 +19,8 @@ class VariableSaveable final : public SaveableObject {
   VariableSaveable(const std::string& key, Variable variable, bool as_slice);
 
   const Variable& variable() const { return variable_; }
+  /// If this is set, the view in its spec has no elements.
+  const std::shared_ptr<const DeviceMemory>& device_memory() const { return variable_.options().device_memory; }
   bool is_slice() const { return !specs()[0].slice_spec.slice.empty(); }
 
   /// The tensor must have the variable's dtype and number of elements.

@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "saver/device_memory.h"
 #include "saver/saveable_restore.h"
 #include "saver/vocabulary.h"
 #include "tensor/copy.h"
@@ -90,7 +91,7 @@ class WarmStartPlan {
     for (std::size_t position = 0; position < remapped.size(); ++position) {
       for (const Variable& variable : remappings_[position].variables) {
         const TensorView whole = remapped[position].view();
-        copy_elements(subview(whole, resolve(variable.options().part_of.slice, whole.shape)), variable.value());
+        assign_variable(variable, subview(whole, resolve(variable.options().part_of.slice, whole.shape)));
       }
     }
     std::vector<Assignment> report;

@@ -18,6 +18,8 @@ from tensorkeep.train._state_file import (
     remove_checkpoint,
     update_checkpoint_state,
 )
+from tensorkeep.train._states._per_rank import PerRank
+from tensorkeep.train._states._tree import Tree
 from tensorkeep.train._tf_reader import (
     CheckpointReader,
     NewCheckpointReader,
@@ -41,6 +43,7 @@ __all__ = [
     "ObjectNode",
     "Optimizer",
     "PartitionedVariable",
+    "PerRank",
     "PythonState",
     "ReaderCache",
     "ResizableVariable",
@@ -51,6 +54,7 @@ __all__ = [
     "Saver",
     "SaverDef",
     "SaverOps",
+    "Tree",
     "Variable",
     "VocabInfo",
     "checkpoint_exists",

@@ -107,8 +107,8 @@ class SaverOps:
 
     def save(self, filename: StrPath | None = None) -> str:
         """Writes a checkpoint, by default at the `filename` of the build, and returns the path that opens it."""
-        with self._engine.bound(for_restore=False) as native:
-            return native.write(self._engine.settings.filename if filename is None else filename)
+        with self._engine.lock:
+            return self._engine.bound().write(self._engine.settings.filename if filename is None else filename)
 
     def restore(self, filename: StrPath | None = None) -> None:
         """As `Saver.restore`, by default from the `filename` of the build."""

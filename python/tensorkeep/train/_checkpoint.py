@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,11 +15,12 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._arrays._distributed import as_collective
-from tensorkeep._arrays._values import LIST
 from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._log import engine_log
 from tensorkeep._types import StrPath
 from tensorkeep.train._module import Module, notes_on
 from tensorkeep.train._restore import Restore, RestoreStatus
+from tensorkeep.train._values import LIST
 from tensorkeep.train._variable import Variable
 from tensorkeep.train._walker import Walker
 
@@ -64,6 +66,37 @@ class SaveOptions:
         """Turns background saving off if the interpreter would no longer wait for it."""
         self.asynchronous = self.asynchronous and _drains_at_exit() and not _exiting
         return self
+
+
+@dataclass
+class ReadOptions:
+    """The arguments of `Checkpoint.read`, as the engine reads them."""
+
+    skip_slot_variables: bool = False
+    strict: bool = False
+    exclude: str | Iterable[str] = ()
+    cast: bool = False
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        self.skip_slot_variables, self.strict, self.cast = map(bool, (self.skip_slot_variables, self.strict, self.cast))
+        self.exclude = [self.exclude] if isinstance(self.exclude, str) else list(self.exclude or ())
+
+
+def metadata_json(metadata: Any) -> str:
+    """Empty for None."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fsdecode(value)
+        if hasattr(value, "tolist") or isinstance(value, Variable):
+            return (value.numpy() if isinstance(value, Variable) else value).tolist()
+        raise TypeError(f"it holds a {type(value).__name__}")
+
+    try:
+        return "" if metadata is None else json.dumps(metadata, allow_nan=False, default=plain)
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"metadata must be what JSON can hold: {error}") from None
 
 
 def _taking_prefix(callback: Callable[..., object]) -> Callable[..., object]:
@@ -112,7 +145,9 @@ class Checkpoint(Module):
         root: If given, the root of the graph, so that keys start with its own edges. The other children are added to
             those.
         **children: Arrays, tensors, variables, modules, objects with `state_dict` and `load_state_dict`, random
-            generators, or lists, tuples and dicts of those. More may be set as attributes later.
+            generators, the models and optimizers of Keras 3 and Flax NNX, a `Tree`, a `PerRank`, or lists, tuples and
+            dicts of those. More may be set as attributes later. A restore replaces a child that is immutable, such as
+            a JAX array, so read it from the attribute afterwards.
     """
 
     def __init__(self, root: Any = None, **children: Any) -> None:
@@ -125,7 +160,7 @@ class Checkpoint(Module):
             if name != _COUNTER and hasattr(Checkpoint, name):
                 raise InvalidArgumentError(f"a child cannot be called {name!r}, which is a part of Checkpoint itself")
             setattr(self, name, judge.require_trackable(child, f"the child {name!r}"))
-        for name, handle in () if root is None else judge.describe(0, LIST, None)[0]:
+        for name, handle, *_ in () if root is None else judge.describe(0, LIST, None)[0]:
             if name == _COUNTER:
                 self.save_counter = judge.objects[handle]
             elif name in children and judge.known_handle(children[name]) != handle:
@@ -152,6 +187,7 @@ class Checkpoint(Module):
         file_prefix: StrPath,
         *,
         object_map: Mapping[Any, Any] | Iterable[tuple[Any, Any]] = (),
+        metadata: Any = None,
         **how: Unpack[SaveArguments],
     ) -> str:
         """Writes exactly `file_prefix`, with no state file, and returns it.
@@ -159,6 +195,7 @@ class Checkpoint(Module):
         Args:
             file_prefix: Missing folders are made.
             object_map: Objects and their stand-ins. Ids and keys come from the first, values and names from the second.
+            metadata: Anything that JSON can hold. It is stored in the checkpoint, and `history` shows it.
             asynchronous: Return as soon as the values are copied, and write them on another thread. A failure is raised
                 by `wait` or by the next save or restore. If none of those comes it is printed, and unless a later save
                 to that folder succeeds the process ends with status 1. Exit finishes all saves first.
@@ -168,23 +205,34 @@ class Checkpoint(Module):
             write_callbacks: Called, with the prefix if they take it, once the files exist and before any state file
                 names them. They run on the thread that writes.
             group: An mpi4py communicator or torch process group, all of whose ranks make this call on the same graph of
-                objects. A value that is neither `Sharded` nor a DTensor is taken to be equal on all of them.
+                objects. A value that is neither split between them nor in a `PerRank` is stored once, and the first
+                save that finds a small one to differ between ranks warns of it.
             threads: The most threads to use.
         """
         pairs = object_map.items() if isinstance(object_map, Mapping) else object_map
-        walker = Walker(*self._tensorkeep_roots(), pairs)
-        return self._tensorkeep_core.write(walker, file_prefix, SaveOptions(**how).for_now())
+        options = SaveOptions(**how).for_now()
+        walker = Walker(*self._tensorkeep_roots(), pairs, options.group)
+        return self._tensorkeep_logging_core().write(walker, file_prefix, options, metadata_json(metadata))
 
-    def save(self, file_prefix: StrPath, **how: Unpack[SaveArguments]) -> str:
+    def save(self, file_prefix: StrPath, *, metadata: Any = None, **how: Unpack[SaveArguments]) -> str:
         """Counts up, writes `<file_prefix>-<count>`, makes the folder's state file name that alone, and returns it.
 
         It deletes nothing, and a failure leaves the count as it was. The options are those of `write`.
         """
         self.save_counter  # noqa: B018
-        return self._tensorkeep_core.save(Walker(*self._tensorkeep_roots()), file_prefix, SaveOptions(**how).for_now())
+        options = SaveOptions(**how).for_now()
+        walker = Walker(*self._tensorkeep_roots(), group=options.group)
+        return self._tensorkeep_logging_core().save(walker, file_prefix, options, metadata_json(metadata))
 
     def read(
-        self, save_path: StrPath | None, *, skip_slot_variables: bool = False, threads: int | None = None
+        self,
+        save_path: StrPath | None,
+        *,
+        skip_slot_variables: bool = False,
+        strict: bool = False,
+        exclude: str | Iterable[str] = (),
+        cast: bool = False,
+        threads: int | None = None,
     ) -> RestoreStatus:
         """Fills the objects from a checkpoint, matching the names of edges, or variables' names if it has no graph.
 
@@ -194,23 +242,50 @@ class Checkpoint(Module):
         Args:
             save_path: Anything that `tensorkeep.open` takes. None restores nothing.
             skip_slot_variables: Leave slots out of the restore and of its checks.
+            strict: Raise MismatchError, before anything changes, unless every live value and every stored value has a
+                partner.
+            exclude: One or more regular expressions for objects to leave alone. Each must match a whole path, such as
+                "model/head.weight", or a whole key. What they match counts neither as missing nor as unused.
+            cast: Convert numbers that are stored with another dtype, and warn of any that the new one cannot express.
             threads: The most threads to use.
         """
         restore = Restore(*self._tensorkeep_roots())
-        return restore.begin(self._tensorkeep_core.read(restore, save_path, skip_slot_variables, threads))
+        options = ReadOptions(skip_slot_variables, strict, exclude, cast, threads)
+        return restore.begin(self._tensorkeep_logging_core().read(restore, save_path, options))
 
     def restore(
-        self, save_path: StrPath | None, *, skip_slot_variables: bool = False, threads: int | None = None
+        self,
+        save_path: StrPath | None,
+        *,
+        skip_slot_variables: bool = False,
+        strict: bool = False,
+        exclude: str | Iterable[str] = (),
+        cast: bool = False,
+        threads: int | None = None,
     ) -> RestoreStatus:
         """Like `read`, but pairs with `save`: it restores `save_counter` too."""
         self.save_counter  # noqa: B018
-        return self.read(save_path, skip_slot_variables=skip_slot_variables, threads=threads)
+        return self.read(
+            save_path,
+            skip_slot_variables=skip_slot_variables,
+            strict=strict,
+            exclude=exclude,
+            cast=cast,
+            threads=threads,
+        )
 
     def wait(self) -> None:
         """Waits for a background save, and raises if it failed."""
-        self._tensorkeep_core.wait()
+        self._tensorkeep_logging_core().wait()
 
     sync = wait
+
+    def _tensorkeep_logging_core(self) -> _native.CheckpointCore:
+        self._tensorkeep_core.set_log(engine_log())
+        return self._tensorkeep_core
+
+    def _tensorkeep_is_state(self, name: str) -> bool:
+        return True
 
     def _tensorkeep_roots(self) -> tuple[Any, Module | None]:
         """The root of the graph, and what lends it further children."""

@@ -38,11 +38,12 @@ class ListRecord:
     def __init__(self, value: Any) -> None:
         self._lists = [(one, tuple(one)) for one in containers_in(value) if isinstance(one, list)]
 
-    def displaced(self) -> Iterator[tuple[int, Any]]:
-        """The former elements that are no longer at their position."""
+    def displaced(self) -> Iterator[tuple[int, Any, bool]]:
+        """The former elements that are no longer at their position, and for each whether its list has shrunk."""
         for now, before in self._lists:
             if len(now) < len(before) or not all(map(operator.is_, before, now)):
-                yield from ((at, item) for at, item in enumerate(before) if at >= len(now) or now[at] is not item)
+                moved = ((at, item) for at, item in enumerate(before) if at >= len(now) or now[at] is not item)
+                yield from ((at, item, len(now) < len(before)) for at, item in moved)
 
 
 class Watched:
@@ -90,16 +91,27 @@ class _WatchedList(Watched, MutableSequence[Any]):
         del self._container[index]
 
     def insert(self, index: int, value: Any) -> None:
-        if index >= len(self._container):
-            self._offer(self._container, str(len(self._container)), value)
+        end = len(self._container)
         self._container.insert(index, unwatched(value))
+        # Only now, since a restore may have to put another object in its place.
+        try:
+            if index >= end:
+                self._offer(self._container, str(end), value)
+        except BaseException:
+            del self._container[end]
+            raise
 
 
 class _WatchedDict(Watched, MutableMapping[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(key, str):
-            self._offer(self._container, key, value)
+        before = {key: self._container[key]} if key in self._container else {}
         self._container[key] = unwatched(value)
+        try:
+            if isinstance(key, str):
+                self._offer(self._container, key, value)
+        except BaseException:
+            self._container.update(before) if before else self._container.pop(key)
+            raise
 
     def __delitem__(self, key: Any) -> None:
         del self._container[key]

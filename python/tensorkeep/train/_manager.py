@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
 
 from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
-from tensorkeep.train._checkpoint import Checkpoint, SaveArguments, SaveOptions
+from tensorkeep.train._checkpoint import Checkpoint, ReadOptions, SaveArguments, SaveOptions, metadata_json
 from tensorkeep.train._restore import Restore, RestoreStatus
+from tensorkeep.train._stopping import StopRequest
 from tensorkeep.train._walker import Walker
 
 if TYPE_CHECKING:
@@ -103,6 +104,7 @@ class CheckpointManager:
             SaveOptions(**how),
         )
         self._status: RestoreStatus | None = None
+        self._stop = StopRequest(how.get("group"))
         self._core = _native.ManagerCore(checkpoint._tensorkeep_core, directory, self._options)
 
     @property
@@ -148,6 +150,7 @@ class CheckpointManager:
         *,
         metric: SupportsFloat | None = None,
         pin: bool = False,
+        metadata: Any = None,
     ) -> str | None:
         """Writes a checkpoint, records it in the state file, and only then deletes the surplus.
 
@@ -156,41 +159,68 @@ class CheckpointManager:
         Args:
             checkpoint_number: The default is `save_counter`, moved past the numbers in the folder.
             check_interval: False saves even if the interval has not passed, unless the step is that of the last save.
+                So does any save once `should_stop` has said True.
             metric: What `keep_best`, which it needs, ranks by. With none, or NaN, a checkpoint is never among the best.
             pin: Pins it from the start.
+            metadata: Anything that JSON can hold. It is stored in the checkpoint, and `history` shows it.
 
         Returns:
             Its prefix, or None if the interval has not passed.
         """
         self._checkpoint.save_counter  # noqa: B018
         self._options.save.for_now()
+        self._checkpoint._tensorkeep_logging_core()
         path = self._core.save(
-            lambda: Walker(*self._checkpoint._tensorkeep_roots()),
+            lambda: Walker(*self._checkpoint._tensorkeep_roots(), group=self._options.save.group),
             self._options,
             None if checkpoint_number is None else operator.index(checkpoint_number),
-            bool(check_interval),
+            bool(check_interval) and not self._stop.is_agreed,
             None if metric is None else float(metric),
             bool(pin),
+            metadata_json(metadata),
         )
         return None if path is None else str(path)
 
-    def restore_or_initialize(self) -> str | None:
+    def restore_or_initialize(
+        self, *, strict: bool = False, exclude: str | Iterable[str] = (), cast: bool = False
+    ) -> str | None:
         """Restores the newest whole checkpoint and returns its prefix. If there is none it calls `init_fn`.
 
         Each checkpoint is verified before any of it is assigned. A damaged one is skipped with a warning, and stays on
         disk. If there are some but none is whole, this raises CorruptError, or NotFoundError if all are gone.
-        It raises MismatchError if no value matches, and warns of values that get nothing. The next save warns of
-        stored values that are still unused.
+        It raises MismatchError if no value matches, or if a model would get none of the weights that are stored for it,
+        and it warns of other values that get nothing. The next save warns of stored values that are still unused.
+        The arguments are those of `Checkpoint.read`.
         """
         self._checkpoint.save_counter  # noqa: B018
+        self._checkpoint._tensorkeep_logging_core()
         resumed: Any = self._core.restore_or_initialize(
-            lambda: Restore(*self._checkpoint._tensorkeep_roots()), self._options
+            lambda: Restore(*self._checkpoint._tensorkeep_roots(), self._options.save.group, is_resuming=True),
+            self._options,
+            ReadOptions(strict=strict, exclude=exclude, cast=cast),
         )
         if resumed is None:
             return None
         path, restore, native = resumed
         self._status = restore.begin(native)
         return str(path)
+
+    def stop_on(self, *signals: int) -> None:
+        """Makes these signals, such as a scheduler's SIGTERM, turn `should_stop` true instead of what they did before.
+
+        As with any handler, only the main thread may call this. Once the manager is gone they act as before again.
+        """
+        if not signals:
+            raise InvalidArgumentError("stop_on needs a signal, as in stop_on(signal.SIGTERM)")
+        self._stop.listen_for(signals)
+
+    def should_stop(self) -> bool:
+        """Whether a signal of `stop_on` has reached any rank. From then on it stays true.
+
+        With a group, all ranks call it at the same steps and get the same answer, for one small message from each rank
+        to rank 0 and back.
+        """
+        return self._stop.agree()
 
     def wait(self) -> None:
         """Waits for a background save, and raises if it failed."""

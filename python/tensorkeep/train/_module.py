@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import enum
+import os
 from collections.abc import Iterator
 from typing import Any, ClassVar, Protocol
 
@@ -10,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkeep._arrays._distributed import Sharded
-from tensorkeep._arrays._values import UNNAMED
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import Array
 from tensorkeep.train._containers import CONTAINERS, ListRecord, unwatched
+from tensorkeep.train._values import UNNAMED
 from tensorkeep.train._variable import Variable
 
 # Attributes whose names start with this are ours, and are never children.
@@ -32,6 +34,8 @@ class Notes:
 
     def __init__(self) -> None:
         self.lists: dict[str, ListRecord] = {}
+        # The attributes whose plain value was set again, to another.
+        self.changed: set[str] = set()
         # Those that have values for children which it may yet get, oldest first.
         self.restores: list[WaitingRestore] = []
 
@@ -55,9 +59,9 @@ class Module:
     """An object whose attributes are saved with it, in the order in which they were set.
 
     Arrays, tensors, variables, other modules, objects with a `state_dict`, and lists, tuples, dicts and dataclasses of
-    those are its children. Numbers, text, sets and anything else are left out, with a warning if they look like state.
-    An attribute that is set after a restore gets its stored values at once. A subclass that defines `state_dict` and
-    `load_state_dict` is saved through those instead.
+    those are its children. Numbers, text, sets and anything else are left out. A save warns of those that look like
+    state, such as a number that has changed since it was first set. An attribute that is set after a restore gets its
+    stored values at once. A subclass that defines `state_dict` and `load_state_dict` is saved through those instead.
 
     The elements of a list are known by their position, so a save refuses a list from which one was removed or replaced.
     If that is intended, set the attribute again.
@@ -70,11 +74,15 @@ class Module:
         attributes = vars(self)
         before = attributes.get(name)
         if isinstance(value, _PLAIN) and isinstance(before, _PLAIN):
+            if name in attributes and value != before:
+                notes_on(self).changed.add(name)
             super().__setattr__(name, value)
             return
         if name in self.untracked or name.startswith(PRIVATE) or hasattr(getattr(type(self), name, None), "__set__"):
             super().__setattr__(name, value)
             return
+        if name in attributes and isinstance(value, tuple | os.PathLike | enum.Enum) and value is not before:
+            notes_on(self).changed.add(name)
         snapshot = {name: before} if name in attributes else {}
         # A placeholder does not reserve a place in the order.
         if isinstance(before, _PLAIN):
@@ -91,6 +99,10 @@ class Module:
         # For `+=`, the record waits for the next save, since taking it each time would be quadratic.
         if isinstance(unwatched(value), CONTAINERS) and unwatched(value) is not unwatched(before):
             notes_on(self).lists[name] = ListRecord(unwatched(value))
+
+    def _tensorkeep_is_state(self, name: str) -> bool:
+        """Whether a plain attribute looks like state. One that never changes is a setting, which `__init__` remakes."""
+        return NOTES in vars(self) and name in notes_on(self).changed
 
 
 class ResizableVariable(Variable):

@@ -11,7 +11,7 @@ from tensorkeep._errors import InvalidArgumentError, NotFoundError
 from tensorkeep._reader import Reader
 from tensorkeep._types import Array, StrPath
 from tensorkeep.train._checkpoint import Checkpoint
-from tensorkeep.train._state_dicts import StateTensor
+from tensorkeep.train._states._state_dicts import StateTensor
 from tensorkeep.train._walker import Walker
 
 

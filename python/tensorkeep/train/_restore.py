@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._arrays._values import RESTORE, SETTLED, Value
-from tensorkeep._errors import warn
+from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep.train._containers import CONTAINERS, unwatched, watched
+from tensorkeep.train._describers import Description
 from tensorkeep.train._module import NOTES, Module, Optimizer, make_slot, notes_on, slots_of
-from tensorkeep.train._state_dicts import State, StateTensor
-from tensorkeep.train._walker import Description, Walker
+from tensorkeep.train._places import Places, Replaceable, may_be_replaced
+from tensorkeep.train._states._state_dicts import State, StateTensor
+from tensorkeep.train._stored import StoredCheckpoint
+from tensorkeep.train._values import RESTORE, SETTLED, UNNAMED, Value, values_of
+from tensorkeep.train._walker import Walker
 
 _serials = itertools.count()
 _waiting: weakref.WeakSet[Restore] = weakref.WeakSet()
@@ -38,8 +43,13 @@ class Restore(Walker):
 
     native: _native.Restoration
 
-    def __init__(self, root: Any, checkpoint: Module | None) -> None:
-        super().__init__(root, checkpoint)
+    def __init__(
+        self, root: Any, checkpoint: Module | None, group: _native.Collective | None = None, is_resuming: bool = False
+    ) -> None:
+        super().__init__(root, checkpoint, group=group)
+        self.is_resuming = is_resuming
+        self._places = Places(self.objects, self._handles)
+        self._restored: set[int] = set()
         self._serial = next(_serials)
         self._states: dict[int, State] = {}
         # By the id of a container, the attribute that it is or lies within.
@@ -50,19 +60,51 @@ class Restore(Walker):
         self._new_states: dict[int, State] = {}
         self._new_slots: list[tuple[Optimizer, Any, str, Any]] = []
         self._matched: list[int] = []
+        self._actions: list[Callable[[], object]] = []
+        self._survey = None
 
-    def describe(self, handle: int, purpose: int, stored_layout: bytes | None) -> Description:
-        children, values, slots = super().describe(handle, purpose, stored_layout)
+    def begin_restore(self, reader: _native.Reader, graph: Any) -> None:
+        """The engine's LiveObjects::begin_restore."""
+        self.stored, self._survey = StoredCheckpoint(reader, graph), None
+
+    def describe(self, handle: int, purpose: int, stored_node: int | None) -> Description:
+        if type(self.objects[handle]) is Replaceable:
+            return self._describe_replaceable(handle, purpose)
+        children, values, slots = super().describe(handle, purpose, stored_node)
         if purpose == RESTORE and children:
             self._note_homes(self.objects[handle], children)
         if purpose == RESTORE and _filled_by and self._is_overtaken(self.objects[handle]):
             values = [Value(attribute, suffix, name, fit=SETTLED) for attribute, suffix, name, *_ in values]
         return children, values, slots
 
+    def _describe_replaceable(self, handle: int, purpose: int) -> Description:
+        array = self.objects[handle].array
+        if purpose == RESTORE and not self._places.can_replace(handle):
+            raise InvalidArgumentError(
+                f"this {type(array).__name__} cannot be changed, and neither can any container around it; put the "
+                "root in a Tree, or give it to the Checkpoint under a name"
+            )
+        return (), values_of(array, UNNAMED, purpose, functools.partial(self._places.receive, handle)), ()
+
+    def _handle_at(self, name: str, child: Any, second_name: str) -> int:
+        if not may_be_replaced(child):
+            return self.handle(child)
+        node = None
+        if self.stored is not None and self._stored_node is not None:
+            nodes = (self.stored.graph.child(self._stored_node, edge) for edge in (second_name, name))
+            node = next((one for one in nodes if one is not None), None)
+        return self._places.handle_at((self._parent, name), child, node)
+
+    def when_restored(self, action: Callable[[], object]) -> None:
+        self._actions.append(action)
+
+    def known_state_of(self, owner: Any) -> State | None:
+        return self._states.get(id(owner)) or self._new_states.get(id(owner))
+
     def state_of(self, owner: Any, purpose: int) -> State | None:
         # The checks must meet the very objects that were filled.
-        if id(owner) in self._states:
-            return self._states[id(owner)]
+        if (known := self.known_state_of(owner)) is not None:
+            return known
         if self._is_overtaken(owner):
             return None
         state = super().state_of(owner, purpose)
@@ -87,14 +129,18 @@ class Restore(Walker):
         """The engine's LiveObjects::finish_restore."""
         for keeper, variable, name, slot in self._new_slots:
             slots_of(keeper).add(variable, name, slot)
+        self._places.replace_all()
+        self._restored.update(matched)
         for state in self._new_states.values():
-            state.load()
+            state.load(lambda value: self.known_handle(value) in self._restored)
+        for action in self._actions:
+            action()
         self._states.update(self._new_states)
         self._matched = matched
 
     def begin(self, native: _native.Restoration) -> RestoreStatus:
         """Takes over once the engine has restored what exists."""
-        self.native = native
+        self.native, self.is_resuming = native, False
         weakref.finalize(self, _warn_of_unused, native)
         self._end_round()
         return RestoreStatus(self)
@@ -106,7 +152,8 @@ class Restore(Walker):
             return
         if isinstance(child, CONTAINERS) and (home := home or self._homes.get(id(parent))):
             self._homes[id(child)] = home
-        self._run_round(lambda: self.native.attach(self, handle, name, self.handle(child)))
+        self._parent, self._stored_node = self.handle(parent), None
+        self._run_round(lambda: self.native.attach(self, handle, name, self._handle_at(name, child, name)))
 
     def catch_up(self) -> None:
         """Fills whatever has appeared unnoticed."""
@@ -151,7 +198,7 @@ class Restore(Walker):
             restores[:] = sorted([*(one for one in restores if one in _waiting), self], key=lambda one: one._serial)
 
     def _note_homes(self, parent: Any, children: Any) -> None:
-        for name, handle in children:
+        for name, handle, *_ in children:
             child = self.objects[handle]
             if not isinstance(child, CONTAINERS):
                 continue

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensorkeep import _native
+from tensorkeep._arrays._adapter import DeviceArray, Piece
+from tensorkeep._arrays._adapters import adapter_for, on_host, pieces_of
+from tensorkeep._arrays._filling import about, planned
+from tensorkeep._arrays._numpy import holds_text, is_plain
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import Array
+from tensorkeep.train._module import ResizableVariable
 from tensorkeep.train._variable import PartitionedVariable, Variable
 
 
@@ -39,7 +45,13 @@ class SaveSpec:
     def tensor(self) -> Any:
         """The present value."""
         value = self._tensor() if callable(self._tensor) else self._tensor
+        if isinstance(value, DeviceArray):
+            return value.on_host()
         return value.numpy() if isinstance(value, Variable) else value
+
+    def _host_tensor(self) -> Any:
+        """The present value in one piece that the engine can address."""
+        return on_host(self.tensor)
 
 
 class SaveableObject:
@@ -69,13 +81,12 @@ class VariableSaveable(SaveableObject):
     """A variable as a builder sees it."""
 
     def restore(self, restored_tensors: list[Array], restored_shapes: list[tuple[int, ...]] | None) -> None:
-        array = self.specs[0].tensor
-        array = array if isinstance(array, np.ndarray) else np.from_dlpack(array)
-        array[...] = restored_tensors[0] if restored_shapes is None else restored_tensors[0].reshape(restored_shapes[0])
+        values = restored_tensors[0] if restored_shapes is None else restored_tensors[0].reshape(restored_shapes[0])
+        _native.copy_into(self.specs[0]._tensor, values, False)
 
 
 class Leaf(NamedTuple):
-    """A variable or a bare array, in the form that the extension takes."""
+    """A variable, a bare array or one piece of either, in the form that the extension takes."""
 
     owner: Any
     array: Any
@@ -84,56 +95,110 @@ class Leaf(NamedTuple):
     device: str = ""
     trainable: bool = True
 
-    def stays_in_place(self) -> bool:
-        """Whether one view serves for good. Strings are copied, and other frameworks may move a tensor's memory."""
-        array = self.array
-        return (
-            isinstance(array, np.ndarray)
-            and array.dtype.kind not in "OSUT"
-            and array.dtype.isnative
-            and array.flags.writeable
-        )
-
 
 Entry: TypeAlias = tuple[str | None, Leaf | list[Leaf] | SaveableObject]
 VarList: TypeAlias = Mapping[str, Any] | Iterable[Any]
 
 
-def entries_of(var_list: VarList) -> list[Entry]:
-    """Sorts out the types in a list or dict. What is allowed beyond that is for the engine to say."""
-    if not isinstance(var_list, Mapping):
-        return [(None, item if isinstance(item, SaveableObject) else leaf_of(item)) for item in flattened(var_list)]
-    entries: list[Entry] = []
-    for key, value in var_list.items():
-        if not isinstance(key, str):
-            raise TypeError(f"the keys of var_list must be strings, not {key!r}")
-        if isinstance(value, SaveableObject):
-            entries.append((key, value))
-        elif not isinstance(value, _GROUPS):
-            entries.append((key, leaf_of(value, key)))
-        elif (items := list(flattened(value))) and all(isinstance(item, SaveableObject) for item in items):
-            entries += [(None, item) for item in items]
-        else:
-            entries.append((key, [leaf_of(item, key) for item in items]))
-    return entries
+class Binding:
+    """The arrays behind some variables as they are at this moment, for one save or one restore.
+
+    `stored_shape` gives the shape that is stored under a name, if the checkpoint is known. `home` is the dict in which
+    immutable arrays are replaced, if that is not the `var_list` itself.
+    """
+
+    def __init__(
+        self, for_restore: bool, stored_shape: Callable[[str], Any] = lambda name: None, home: Any = None
+    ) -> None:
+        self._home = home
+        self.for_restore = for_restore
+        self._stored_shape = stored_shape
+        self._finishes: list[tuple[str, Callable[[], object]]] = []
+        self.lasts = True
+        """Whether it serves for good. Strings are copied, and other frameworks may move a tensor's memory."""
+        self.unrestorable: list[str] = []
+        """The NumPy arrays that a restore would refuse, or fill with something else than was saved."""
+
+    def entries_of(self, var_list: VarList) -> list[Entry]:
+        """Sorts out the types in a list or dict. What is allowed beyond that is for the engine to say."""
+        entries: list[Entry] = []
+        if not isinstance(var_list, Mapping):
+            for item in flattened(var_list):
+                entries += [(None, one) for one in ([item] if isinstance(item, SaveableObject) else self._leaves(item))]
+            return entries
+        for key, value in var_list.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the keys of var_list must be strings, not {key!r}")
+            if isinstance(value, SaveableObject):
+                entries.append((key, value))
+            elif not isinstance(value, _GROUPS):
+                leaves = self._leaves(value, key, var_list if self._home is None else self._home)
+                entries.append((key, leaves if leaves[0].slice_spec and not isinstance(value, Variable) else leaves[0]))
+            elif (items := list(flattened(value))) and all(isinstance(item, SaveableObject) for item in items):
+                entries += [(None, item) for item in items]
+            else:
+                entries.append((key, [leaf for item in items for leaf in self._leaves(item, key)]))
+        return entries
+
+    def finish(self, names: Container[str] | None = None) -> None:
+        """Call it once the variables of these names, or all, are filled."""
+        for name, finish in self._finishes:
+            if names is None or name in names:
+                finish()
+
+    def _leaves(self, value: Any, key: str | None = None, container: Any = None) -> list[Leaf]:
+        """`key` names an array, which has no name of its own."""
+        if isinstance(value, Variable):
+            array = self._array_of_variable(value, key or value.name)
+            return [Leaf(value, array, value.name, value.slice_spec, value.device, value.trainable)]
+        if (adapter := adapter_for(value)) is None:
+            place = "var_list" if key is None else f"var_list[{key!r}]"
+            raise TypeError(
+                f"{place}: a {type(value).__name__} cannot be restored in place; give an array or a Variable"
+            )
+        if key is None:
+            raise TypeError("an array in a list has no name; give a dict of arrays, or wrap each in a Variable")
+        if isinstance(value, np.ndarray) and is_plain(value):
+            return [Leaf(value, value, key)]
+        self.lasts = False
+        if isinstance(value, np.ndarray) and (holds_text(value) or not _can_be_filled(value)):
+            self.unrestorable.append(key)
+        with about(f"variable {key!r}"):
+            pieces, finish = planned(value, container, key) if self.for_restore else (pieces_of(value), lambda: None)
+        self._finishes.append((key, finish))
+        # The engine refuses one owner under two names, but an immutable array may well be in two places.
+        is_one_thing = len(pieces) == 1 and (isinstance(value, np.ndarray) or not adapter.is_immutable(value))
+        return [Leaf(value if is_one_thing else piece, piece.array, key, _slice_spec(piece)) for piece in pieces]
+
+    def _array_of_variable(self, variable: Variable, name: str) -> Array:
+        array = variable.numpy()
+        self.lasts = self.lasts and is_plain(array) and not isinstance(variable, ResizableVariable)
+        if not array.dtype.isnative:
+            self.unrestorable.append(name)
+        if self.for_restore and isinstance(variable, ResizableVariable):
+            shape = None if variable.slice_spec else self._stored_shape(name)
+            if shape is not None and shape != array.shape:
+                array = np.empty(shape, array.dtype)
+                self._finishes.append((name, lambda: variable.assign(array)))
+        return array
+
+
+def _can_be_filled(array: Array) -> bool:
+    return array.flags.writeable and array.dtype.isnative and array.dtype.kind not in "SUT"
+
+
+def _slice_spec(piece: Piece) -> str:
+    if piece.box is None or not piece.box[0]:
+        return ""
+    shape, offset = piece.box
+    extents = (f"{start},{length}" for start, length in zip(offset, piece.array.shape, strict=True))
+    return " ".join([*map(str, shape), ":".join(extents)])
 
 
 def leaves_of(entries: Iterable[Entry]) -> Iterator[Leaf]:
     for _, item in entries:
         if not isinstance(item, SaveableObject):
             yield from item if isinstance(item, list) else [item]
-
-
-def leaf_of(value: Any, key: str | None = None) -> Leaf:
-    """`key` names an array, which has no name of its own."""
-    if isinstance(value, Variable):
-        return Leaf(value, value.numpy(), value.name, value.slice_spec, value.device, value.trainable)
-    if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
-        place = "var_list" if key is None else f"var_list[{key!r}]"
-        raise TypeError(f"{place}: a {type(value).__name__} cannot be restored in place; give an array or a Variable")
-    if key is None:
-        raise TypeError("an array in a list has no name; give a dict of arrays, or wrap each in a Variable")
-    return Leaf(value, value, key)
 
 
 _GROUPS = (list, tuple, PartitionedVariable)

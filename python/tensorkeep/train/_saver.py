@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+import time
 from collections.abc import Callable, Iterable
 from typing import SupportsIndex
 
 from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._log import log_blocking_save
 from tensorkeep._types import StrPath
 from tensorkeep.train._builders import BaseSaverBuilder, BuilderCalls
 from tensorkeep.train._saveables import VarList
@@ -137,9 +139,14 @@ class Saver:
         """
         step = None if global_step is None else operator.index(global_step)
         name = state_file_name(latest_filename)
-        with self._engine.bound(for_restore=False) as native:
+        started = time.monotonic()
+        with self._engine.lock:
+            native = self._engine.bound()
             saved = native.save(save_path, step, name, meta_graph_suffix, bool(write_meta_graph), bool(write_state))
-        return None if saved is None else str(saved)
+        if saved is None:
+            return None
+        log_blocking_save(str(saved), None, started)
+        return str(saved)
 
     def restore(self, save_path: StrPath | None) -> None:
         """Fills every variable in place. Stored tensors that nothing asks for are ignored.

@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tensorkeep._errors import InvalidArgumentError, MismatchError
+from tensorkeep._arrays._adapter import HostVariable
+from tensorkeep._arrays._numpy import MASK_IS_LOST, is_masked
+from tensorkeep._errors import InvalidArgumentError, MismatchError, UnsupportedError
 
 # What TensorFlow makes of Python's own numbers, so that its variables can read ours.
 _DTYPES_OF_PYTHON_NUMBERS = {"i": np.int32, "f": np.float32}
 
 
-class Variable:
+class _OutOfRangeError(InvalidArgumentError, OverflowError):
+    pass
+
+
+class Variable(HostVariable):
     """A named array that is saved from where it lies and restored in place.
 
     A writable NumPy array of the wanted dtype is shared, not copied. As in TensorFlow, Python floats become float32 and
@@ -65,13 +71,13 @@ class Variable:
         return self
 
     def assign_add(self, delta: ArrayLike) -> Variable:
-        """Adds `delta`, which is a scalar or has the variable's shape."""
-        self._array += self._fitted(delta, scalar_fits=True)
+        """Adds `delta`, a scalar or of the variable's shape. An integer that would wrap raises OverflowError."""
+        self._change(np.add, self._fitted(delta, scalar_fits=True))
         return self
 
     def assign_sub(self, delta: ArrayLike) -> Variable:
-        """Subtracts `delta`, which is a scalar or has the variable's shape."""
-        self._array -= self._fitted(delta, scalar_fits=True)
+        """Subtracts `delta`, as `assign_add` adds it."""
+        self._change(np.subtract, self._fitted(delta, scalar_fits=True))
         return self
 
     def __iadd__(self, delta: ArrayLike) -> Variable:
@@ -80,9 +86,28 @@ class Variable:
     def __isub__(self, delta: ArrayLike) -> Variable:
         return self.assign_sub(delta)
 
+    def _change(self, operation: np.ufunc, delta: NDArray[Any]) -> None:
+        if self.dtype.kind in "iu":
+            # A result has wrapped if it has moved the wrong way.
+            with np.errstate(over="ignore"):
+                has_fallen = operation(self._array, delta) < self._array
+            if np.any(has_fallen != (delta < 0 if operation is np.add else delta > 0)):
+                raise self._out_of_range("the result")
+        operation(self._array, delta, out=self._array)
+
+    def _out_of_range(self, what: str) -> OverflowError:
+        return _OutOfRangeError(
+            f"variable {self.name!r} holds {self.dtype}, and {what} is beyond its range; give it a wider dtype, as in "
+            "Variable(0, dtype=np.int64)"
+        )
+
     def _fitted(self, value: ArrayLike, scalar_fits: bool = False) -> NDArray[Any]:
         if self.dtype.kind in "biu" and np.asarray(value).dtype.kind not in "biu":
             raise MismatchError(f"variable {self.name!r} holds {self.dtype}, not {np.asarray(value).dtype}")
+        if self.dtype.kind in "iu" and (given := np.asarray(value)).dtype != self.dtype and given.size:
+            limits = np.iinfo(self.dtype)
+            if not limits.min <= int(given.min()) <= int(given.max()) <= limits.max:
+                raise self._out_of_range("the value that it was given")
         array = _as_array(value, self.dtype)
         if array.shape != self.shape and not (scalar_fits and array.ndim == 0):
             raise MismatchError(f"variable {self.name!r} has shape {list(self.shape)}, not {list(array.shape)}")
@@ -162,8 +187,10 @@ class PartitionedVariable(Sequence[Variable]):
 
 
 def _as_array(value: Any, dtype: DTypeLike | None) -> NDArray[Any]:
+    if is_masked(value):
+        raise UnsupportedError(MASK_IS_LOST)
     array: NDArray[Any] = np.asarray(value, dtype)
-    if array.dtype.kind in "SUO":
+    if array.dtype.kind in "SUOT":
         # From `value` again, because NumPy's fixed-width text drops trailing NULs.
         array = np.asarray(value, array.dtype if array.dtype.kind == "O" else object)
         if any(isinstance(item, str) for item in array.flat):

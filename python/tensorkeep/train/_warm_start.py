@@ -13,7 +13,7 @@ from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import StrPath
 from tensorkeep.train._not_found import missing_is_value_error
-from tensorkeep.train._saveables import Leaf, VarList, entries_of, leaves_of
+from tensorkeep.train._saveables import Binding, Leaf, VarList, leaves_of
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,15 @@ def init_from_checkpoint(
         MismatchError: A dtype or a shape differs.
     """
     pairs = assignment_map.items() if isinstance(assignment_map, Mapping) else assignment_map
-    rules = [(key, live if isinstance(live, str) else list(leaves_of(entries_of({key: live})))) for key, live in pairs]
+    mapped, listed = Binding(for_restore=True, home=assignment_map), Binding(for_restore=True)
+    rules = [
+        (key, live if isinstance(live, str) else list(leaves_of(mapped.entries_of({key: live})))) for key, live in pairs
+    ]
     with missing_is_value_error():
-        return dict(_native.init_from_checkpoint(ckpt_dir_or_file, rules, _named_leaves(var_list)))
+        filled = dict(_native.init_from_checkpoint(ckpt_dir_or_file, rules, _named_leaves(listed, var_list)))
+    mapped.finish()
+    listed.finish(filled)
+    return filled
 
 
 def warm_start(
@@ -97,17 +103,20 @@ def warm_start(
         elif not all(isinstance(item, str) for item in patterns):
             patterns, var_list = [".*"], patterns
     vocabularies, renames = dict(var_name_to_vocab_info or {}), dict(var_name_to_prev_var_name or {})
-    leaves = _named_leaves(var_list)
+    binding = Binding(for_restore=True)
+    leaves = _named_leaves(binding, var_list)
     with missing_is_value_error():
-        return dict(
+        filled = dict(
             _native.warm_start(ckpt_to_initialize_from, leaves, patterns, _match, only_trainable, vocabularies, renames)
         )
+    binding.finish(filled)
+    return filled
 
 
-def _named_leaves(var_list: VarList) -> list[Leaf]:
+def _named_leaves(binding: Binding, var_list: VarList) -> list[Leaf]:
     return [
         leaf if entry[0] is None else leaf._replace(name=entry[0])
-        for entry in entries_of(var_list)
+        for entry in binding.entries_of(var_list)
         for leaf in leaves_of([entry])
     ]
 

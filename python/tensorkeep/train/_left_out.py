@@ -1,0 +1,131 @@
+"""Which of the things that a save leaves out look like state, and so deserve a warning."""
+
+from __future__ import annotations
+
+import array
+import collections
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Set
+from typing import Any
+
+import numpy as np
+
+from tensorkeep._arrays._adapters import is_tensor
+from tensorkeep._errors import warn
+from tensorkeep.train._containers import unwatched
+from tensorkeep.train._module import Module
+from tensorkeep.train._states._scalars import encode_scalar
+from tensorkeep.train._states._state_dicts import accessors_of
+from tensorkeep.train._survey import Survey
+
+PLAIN_ADVICE = "keep plain values in a tensorkeep.train.Tree, or a number in a Variable"
+_MOST_NAMED = 5
+# A function can lead to all of a program, so the search for arrays gives up after this many objects.
+_MOST_SEARCHED = 10_000
+_MOST_HOPS = 3
+
+
+def _is_container(value: Any) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_dataclass or isinstance(value, Mapping | MutableSequence | tuple | Set)
+
+
+def _can_change(value: Any) -> bool:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return not value.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    return isinstance(value, MutableMapping | MutableSequence | MutableSet)
+
+
+def _holds_plain(top: Any) -> bool:
+    """Whether `top` is a number, text or the like, or a nest of containers with one."""
+    seen, queue = {id(top)}, [top]
+    for value in queue:
+        if isinstance(value, int | float | str) or (not callable(value) and encode_scalar(value) is not None):
+            return True
+        for item in _held_by(value) if _is_container(value) else ():
+            if id(item) not in seen:
+                seen.add(id(item))
+                queue.append(item)
+    return False
+
+
+def warn_of_left_out(
+    parent: Any, children: list[tuple[str, Any]], counts_as_state: Callable[[str], bool], survey: Callable[[], Survey]
+) -> None:
+    """`counts_as_state` tells that of a plain value, by its name."""
+
+    def place() -> str:
+        path = survey().path_of(parent)
+        return f" in {path!r}" if path else ""
+
+    plain = []
+    for name, child in children:
+        if advice := _advice_about(child, lambda value: survey().reaches(value)):
+            warn(f"{name!r}{place()}, a {type(child).__name__}, is left out of the checkpoint; {advice}")
+        elif (counts_as_state(name) or _can_change(child)) and _holds_plain(child):
+            plain.append(name)
+    if plain:
+        names = ", ".join(map(repr, plain[:_MOST_NAMED])) + (", ..." if len(plain) > _MOST_NAMED else "")
+        warn(f"{names}{place()} {'is' if len(plain) == 1 else 'are'} left out of the checkpoint; {PLAIN_ADVICE}")
+
+
+def _advice_about(value: Any, is_saved: Callable[[Any], bool]) -> str | None:
+    if isinstance(value, np.number):
+        return "arithmetic turns an array without axes into a plain number, so keep it in a Variable"
+    if value is None or isinstance(value, int | float | str | bytes | type | types.ModuleType):
+        return None
+    if isinstance(value, Iterator) and not hasattr(value, "write"):
+        return "if it yields state, make a list of it"
+    if _hides_state(value, is_saved):
+        return "it holds arrays, so make it a Module, a dataclass or a list, or name it in `untracked`"
+    return None
+
+
+def _hides_state(top: Any, is_saved: Callable[[Any], bool]) -> bool:
+    seen, queue = {id(top)}, [(top, 0)]
+    for value, hops in queue:
+        if value is not top and (is_tensor(value) or isinstance(value, Module) or accessors_of(value) is not None):
+            if not is_saved(value):
+                return True
+            continue
+        hops += not _is_container(value)
+        for item in map(unwatched, _held_by(value) if hops <= _MOST_HOPS else ()):
+            is_inert = item is None or isinstance(item, int | float | str | bytes | type | types.ModuleType)
+            if not is_inert and id(item) not in seen and len(queue) < _MOST_SEARCHED:
+                seen.add(id(item))
+                queue.append((item, hops))
+    return False
+
+
+def _held_by(value: Any) -> list[Any]:
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        return [value.__self__]
+    if isinstance(value, types.FunctionType):
+        return [*_contents(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
+    # Other mappings may fetch their values, so only their attributes are looked at.
+    if isinstance(value, dict | types.MappingProxyType):
+        return list(value.values())
+    if isinstance(value, list | tuple | set | frozenset | collections.deque | array.array):
+        return list(value)
+    slots = [name for kind in type(value).__mro__ for name in _slots_of(kind)]
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]
+
+
+def _slots_of(kind: type) -> list[str]:
+    return [
+        name
+        for name, member in vars(kind).items()
+        if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(kind)
+    ]
+
+
+def _contents(cells: Any) -> Iterator[Any]:
+    for cell in cells:
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            continue
