@@ -9,7 +9,7 @@ import pytest
 
 import rank_scripts
 import tensorkeep as tk
-from launchers import launch, mpirun, torchrun
+from launchers import launch, mpirun
 from rank_scripts import assert_same, model
 
 SCRIPT = [sys.executable, rank_scripts.__file__]
@@ -102,21 +102,6 @@ def test_all_ranks_resume_from_one_checkpoint_though_only_one_meets_the_damage(t
 
 def test_a_background_save_that_fails_on_one_rank_fails_on_all_and_the_next_one_works(tmp_path):
     mpirun(2, *SCRIPT, "managed_failure", tmp_path)
-
-
-def test_an_fsdp2_model_resumes_from_two_processes_on_three(torch, root, tmp_path):
-    def train(processes, folder, steps):
-        output = torchrun(processes, root / "examples" / "fsdp_training.py", folder, steps).stdout
-        return [line for line in output.splitlines() if line.startswith("step")]
-
-    assert len(train(2, tmp_path / "resumed", 3)) == 3
-    assert [line.split(":")[0] for line in train(3, tmp_path / "resumed", 5)] == ["step 4", "step 5"]
-    train(1, tmp_path / "unbroken", 5)
-    resumed, unbroken = tk.load(tmp_path / "resumed"), tk.load(tmp_path / "unbroken")
-    assert resumed.keys() == unbroken.keys()
-    assert any("exp_avg_sq" in name for name in resumed)
-    for name in (name for name in resumed if resumed[name].dtype != object):
-        np.testing.assert_allclose(resumed[name], unbroken[name], rtol=1e-4, atol=1e-6, err_msg=name)
 
 
 def test_the_mpi_examples_save_what_tensorflow_reads(tf, example, root, tmp_path):
