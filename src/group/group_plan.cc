@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
-#include "codec/wire.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
@@ -13,37 +13,8 @@
 namespace tensorkeep {
 namespace {
 
-using format::append_varint;
-using format::take_bytes;
-using format::take_varint;
-
-/// How a share starts. After kSome comes a bit for each item offered.
-enum class ShareExtent : char { kNone, kAll, kSome };
-
-/// Takes the length of a list, each of whose elements needs at least one of the remaining bytes.
-std::size_t take_list_length(std::string_view& bytes) {
-  const std::uint64_t length = take_varint(bytes);
-  if (length > bytes.size()) {
-    throw CorruptError("a message between ranks is cut short");
-  }
-  return length;
-}
-
-void take_offered_shape(std::string_view& bytes, Shape& shape) {
-  shape.resize(take_list_length(bytes));
-  for (std::int64_t& size : shape) {
-    size = static_cast<std::int64_t>(take_varint(bytes));
-  }
-}
-
-Slice take_offered_slice(std::string_view& bytes) {
-  Slice slice(take_list_length(bytes));
-  for (Extent& extent : slice) {
-    extent.start = static_cast<std::int64_t>(take_varint(bytes));
-    extent.length = static_cast<std::int64_t>(take_varint(bytes) - 1);
-  }
-  return slice;
-}
+/// A rank's share is empty if it has no file to write. Otherwise it is this, or that and a bit for each item offered.
+constexpr std::string_view kHasShard = "+";
 
 /// Orders slices by the boxes that they mean, however they are spelled.
 std::strong_ordering compare_as_boxes(const Slice& a, const Slice& b, const Shape& shape) {
@@ -60,61 +31,19 @@ std::strong_ordering compare_as_boxes(const Slice& a, const Slice& b, const Shap
 
 }  // namespace
 
-std::string encode_offer(std::span<const WriteItem> items) {
-  std::string offer;
-  append_varint(offer, items.size());
-  for (const WriteItem& item : items) {
-    append_varint(offer, item.name().size());
-    offer += item.name();
-    append_varint(offer, static_cast<std::uint64_t>(item.dtype()));
-    append_varint(offer, item.full_shape().size());
-    for (const std::int64_t size : item.full_shape()) {
-      append_varint(offer, size);
-    }
-    append_varint(offer, item.slice().size());
-    for (const Extent& extent : item.slice()) {
-      append_varint(offer, extent.start);
-      append_varint(offer, static_cast<std::uint64_t>(extent.length) + 1);  // kWholeAxis becomes 0.
-    }
-    append_varint(offer, item.bytes());
+RankShare decode_rank_share(std::string_view message, int rank, std::size_t offered) {
+  const std::vector<std::string> shares = decode_texts(message, rank + 1);
+  if (shares[rank].empty()) {
+    return {};
   }
-  return offer;
-}
-
-std::string encode_receipt(std::span<const format::Piece> pieces) {
-  std::string receipt;
-  for (const format::Piece& piece : pieces) {
-    append_varint(receipt, piece.offset);
-    append_varint(receipt, piece.size);
-    append_varint(receipt, piece.checksums.whole.value_or(0));
-    append_varint(receipt, piece.checksums.chunks.size());
-    for (const std::uint32_t crc : piece.checksums.chunks) {
-      append_varint(receipt, crc);
+  RankShare share{.shard = rank - std::count(shares.begin(), shares.begin() + rank, "")};
+  const std::string_view bits = std::string_view(shares[rank]).substr(kHasShard.size());
+  for (std::size_t item = 0; item < offered; ++item) {
+    if (bits.empty() || (bits.at(item / 8) >> (item % 8) & 1) != 0) {
+      share.items.push_back(item);
     }
   }
-  return receipt;
-}
-
-RankShare decode_rank_share(std::string_view shares, int rank, std::size_t offered) {
-  for (int other = 0, shard = 0;; ++other) {
-    const auto extent = static_cast<ShareExtent>(take_bytes(shares, 1)[0]);
-    std::string_view bits = extent == ShareExtent::kSome ? take_bytes(shares, take_varint(shares)) : "";
-    if (other < rank) {
-      shard += extent == ShareExtent::kNone ? 0 : 1;
-      continue;
-    }
-    if (extent == ShareExtent::kNone) {
-      return {};
-    }
-    RankShare share{.shard = shard};
-    bits = take_bytes(bits, extent == ShareExtent::kSome ? (offered + 7) / 8 : 0);
-    for (std::size_t item = 0; item < offered; ++item) {
-      if (extent == ShareExtent::kAll || (bits[item / 8] >> (item % 8) & 1) != 0) {
-        share.items.push_back(item);
-      }
-    }
-    return share;
-  }
+  return share;
 }
 
 GroupPlan::GroupPlan(std::vector<std::string> offers) : ranks_(offers.size()) {
@@ -141,30 +70,24 @@ GroupPlan::GroupPlan(std::vector<std::string> offers) : ranks_(offers.size()) {
 void GroupPlan::read_offers(std::vector<std::string>& offers) {
   std::unordered_map<std::string_view, OfferedTensor*> by_name;
   std::size_t total = 0;
-  Shape shape;
   for (int rank = 0; rank < std::ssize(offers); ++rank) {
-    const std::string offer = std::move(offers[rank]);
-    std::string_view bytes = offer;
-    ranks_[rank].entries.assign(take_list_length(bytes), kNotWritten);
-    total += ranks_[rank].entries.size();
-    for (std::uint32_t position = 0; position < ranks_[rank].entries.size(); ++position) {
-      const std::string_view name = take_bytes(bytes, take_varint(bytes));
-      const auto dtype = static_cast<DType>(take_varint(bytes));
-      take_offered_shape(bytes, shape);
-      auto found = by_name.find(name);
+    std::uint32_t position = 0;
+    decode_offer(std::exchange(offers[rank], {}), [&](PieceOffer& piece) {
+      auto found = by_name.find(piece.name);
       if (found == by_name.end()) {
-        tensors_.push_back({std::string(name), dtype, shape, {}});
+        tensors_.push_back({std::string(piece.name), piece.dtype, piece.shape, {}});
         found = by_name.emplace(tensors_.back().name, &tensors_.back()).first;
       }
       OfferedTensor& tensor = *found->second;
-      if (dtype != tensor.dtype || shape != tensor.shape) {
-        throw InvalidArgumentError(fmt::format("tensor {}: it is {} {} on rank {}, but {} {} on rank {}", quote(name),
-                                               dtype_name(tensor.dtype), shape_text(tensor.shape),
-                                               tensor.pieces[0].rank, dtype_name(dtype), shape_text(shape), rank));
+      if (piece.dtype != tensor.dtype || piece.shape != tensor.shape) {
+        throw InvalidArgumentError(fmt::format(
+            "tensor {}: it is {} {} on rank {}, but {} {} on rank {}", quote(piece.name), dtype_name(tensor.dtype),
+            shape_text(tensor.shape), tensor.pieces[0].rank, dtype_name(piece.dtype), shape_text(piece.shape), rank));
       }
-      Slice slice = take_offered_slice(bytes);
-      tensor.pieces.push_back({std::move(slice), take_varint(bytes), rank, position});
-    }
+      tensor.pieces.push_back({std::move(piece.slice), piece.bytes, rank, position++});
+    });
+    ranks_[rank].entries.assign(position, kNotWritten);
+    total += position;
   }
   entries_.reserve(total);
 }
@@ -234,37 +157,30 @@ void GroupPlan::number_shards() {
 }
 
 std::string GroupPlan::encode_rank_shares() const {
-  std::string shares;
+  std::vector<std::string> shares;
   for (const RankWork& work : ranks_) {
-    if (!work.shard || std::ranges::count(work.entries, kNotWritten) == 0) {
-      shares += static_cast<char>(work.shard ? ShareExtent::kAll : ShareExtent::kNone);
-      continue;
-    }
-    std::string bits((work.entries.size() + 7) / 8, '\0');
-    for (std::size_t item = 0; item < work.entries.size(); ++item) {
+    const bool writes_some = work.shard && std::ranges::count(work.entries, kNotWritten) != 0;
+    std::string bits(writes_some ? (work.entries.size() + 7) / 8 : 0, '\0');
+    for (std::size_t item = 0; writes_some && item < work.entries.size(); ++item) {
       bits[item / 8] |= static_cast<char>((work.entries[item] != kNotWritten ? 1 : 0) << (item % 8));
     }
-    shares += static_cast<char>(ShareExtent::kSome);
-    append_varint(shares, bits.size());
-    shares += bits;
+    shares.push_back(work.shard ? std::string(kHasShard) + bits : "");
   }
-  return shares;
+  return encode_texts(shares);
 }
 
 void GroupPlan::add_receipt(int rank, std::string_view receipt) {
+  std::vector<format::Piece> pieces = decode_receipt(receipt);
+  auto piece = pieces.begin();
   for (const std::size_t entry : ranks_[rank].entries) {
     if (entry == kNotWritten) {
       continue;
     }
-    format::Piece& piece = entries_[entry].piece;
-    piece.file = ranks_[rank].shard.value_or(0);
-    piece.offset = take_varint(receipt);
-    piece.size = take_varint(receipt);
-    piece.checksums.whole = take_varint(receipt);
-    piece.checksums.chunks.resize(take_list_length(receipt));
-    for (std::uint32_t& crc : piece.checksums.chunks) {
-      crc = take_varint(receipt);
+    if (piece == pieces.end()) {
+      throw CorruptError("a message between ranks is cut short");
     }
+    piece->file = ranks_[rank].shard.value_or(0);
+    entries_[entry].piece = std::move(*piece++);
   }
 }
 

@@ -8,21 +8,15 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/write/write_plan.h"
 #include "formats/v2/bundle.h"
+#include "group/messages.h"
 
-/// Who writes what when a group saves, and the messages that settle it. Nothing here touches storage or the group.
+/// Who writes what when a group saves. Nothing here touches storage or the group.
 namespace tensorkeep {
 
 /// A replicated value up to this size is written by the first rank that holds it. Such values often do differ between
 /// ranks, as the statistics of batch norm do, and a checkpoint should hold one rank's and not a mixture.
 constexpr std::uint64_t kSmallReplicaBytes = std::uint64_t{64} << 10U;
-
-/// Describes the pieces that one rank holds. They must have passed check_pieces.
-std::string encode_offer(std::span<const WriteItem> items);
-
-/// Says where one rank wrote the pieces assigned to it.
-std::string encode_receipt(std::span<const format::Piece> pieces);
 
 /// One rank's share of the work.
 struct RankShare {
@@ -33,7 +27,7 @@ struct RankShare {
 };
 
 /// Picks one rank's share out of GroupPlan::encode_rank_shares. `offered` is the number of items in its offer.
-RankShare decode_rank_share(std::string_view shares, int rank, std::size_t offered);
+RankShare decode_rank_share(std::string_view message, int rank, std::size_t offered);
 
 /// The plan for one checkpoint, from every rank's offer. It takes time and memory about linear in the pieces offered.
 ///
