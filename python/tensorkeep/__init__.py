@@ -13,17 +13,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorkeep._api import *  # noqa: F403
 else:
-    import _thread
-    import os as _os
-
-    # A child that was forked while another thread loads the names would wait for ever for that thread's import locks.
-    _loading = _thread.RLock()
-    _os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
     def _load_names() -> dict[str, object]:
+        if "__all__" in globals():
+            return globals()
         import importlib
+        import logging  # noqa: F401
+        import os
+        import threading
 
-        with _loading:
+        # A child that was forked while this thread imports would wait for ever for its import locks, so `fork` waits.
+        # The import needs the lock of `logging`, which `fork` takes too. Hooks run in reverse, so that one comes first.
+        loading = threading.RLock()
+        os.register_at_fork(before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release)
+        with loading:
             api = importlib.import_module("tensorkeep._api")
             globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
         return globals()
