@@ -32,6 +32,31 @@ find_library(RE2_LIBRARY re2)
 tensorkeep_require(RE2_INCLUDE_DIR libre2-dev)
 tensorkeep_require(RE2_LIBRARY libre2-dev)
 
+find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h)
+find_library(MINIZIP_LIBRARY minizip)
+tensorkeep_require(MINIZIP_INCLUDE_DIR libminizip-dev)
+tensorkeep_require(MINIZIP_LIBRARY libminizip-dev)
+
+find_path(ZLIB_INCLUDE_DIR zlib.h)
+find_library(ZLIB_LIBRARY z)
+tensorkeep_require(ZLIB_INCLUDE_DIR zlib1g-dev)
+tensorkeep_require(ZLIB_LIBRARY zlib1g-dev)
+
+# Only its tar reader is used. From the static library that is 150 KB; the shared one loads a dozen others, ICU included.
+find_path(LIBARCHIVE_INCLUDE_DIR archive_entry.h)
+find_library(LIBARCHIVE_LIBRARY NAMES libarchive.a archive)
+tensorkeep_require(LIBARCHIVE_INCLUDE_DIR libarchive-dev)
+tensorkeep_require(LIBARCHIVE_LIBRARY libarchive-dev)
+
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/table.h)
+tensorkeep_require(FLATBUFFERS_INCLUDE_DIR libflatbuffers-dev)
+
+add_library(tensorkeep_format_headers INTERFACE IMPORTED)
+target_include_directories(tensorkeep_format_headers
+  INTERFACE ${MINIZIP_INCLUDE_DIR} ${ZLIB_INCLUDE_DIR} ${LIBARCHIVE_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR})
+set(tensorkeep_format_libraries
+  ${MINIZIP_LIBRARY} ${ZLIB_LIBRARY} ${LIBARCHIVE_LIBRARY} $<BUILD_INTERFACE:tensorkeep_format_headers>)
+
 find_package(Snappy QUIET)
 tensorkeep_require(Snappy_FOUND libsnappy-dev)
 

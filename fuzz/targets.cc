@@ -9,10 +9,12 @@
 namespace tensorkeep::fuzz {
 
 std::span<const Target> all_targets() {
-  static const std::array targets = {kTableTarget,       kBundleTarget,           kV1Target,       kObjectGraphTarget,
-                                     kStateFileTarget,   kSliceTextTarget,        kSaverDefTarget, kVocabularyTarget,
-                                     kSafetensorsTarget, kSafetensorsIndexTarget, kRulesTarget,    kNamesTarget,
-                                     kFolderTarget};
+  static const std::array targets = {kTableTarget,       kBundleTarget,           kV1Target,        kObjectGraphTarget,
+                                     kStateFileTarget,   kSliceTextTarget,        kSaverDefTarget,  kVocabularyTarget,
+                                     kSafetensorsTarget, kSafetensorsIndexTarget, kRulesTarget,     kNamesTarget,
+                                     kFolderTarget,      kSavedModelTarget,       kHdf5Target,      kKerasTarget,
+                                     kPickleTarget,      kPyTorchTarget,          kNumpyTarget,     kGraphDefTarget,
+                                     kTfLiteTarget,      kArchiveTarget,          kShardIndexTarget};
   return targets;
 }
 

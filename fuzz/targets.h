@@ -44,5 +44,15 @@ extern const Target kSafetensorsIndexTarget;
 extern const Target kRulesTarget;
 extern const Target kNamesTarget;
 extern const Target kFolderTarget;
+extern const Target kSavedModelTarget;
+extern const Target kHdf5Target;
+extern const Target kKerasTarget;
+extern const Target kPickleTarget;
+extern const Target kPyTorchTarget;
+extern const Target kNumpyTarget;
+extern const Target kGraphDefTarget;
+extern const Target kTfLiteTarget;
+extern const Target kArchiveTarget;
+extern const Target kShardIndexTarget;
 
 }  // namespace tensorkeep::fuzz

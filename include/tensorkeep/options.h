@@ -18,11 +18,28 @@ enum class Format {
   kV2,
   /// One `.safetensors` file, or several with a JSON index.
   kSafetensors,
-  /// NumPy's archive of arrays. It can be written but not read.
+  /// NumPy's archive of arrays.
   kNpz,
+
+  // The rest can be read but not written.
+
+  /// One array of NumPy's.
+  kNpy,
+  /// An `.h5` file, of Keras or not, or the shards of one with their JSON index.
+  kHdf5,
+  /// A `.keras` file.
+  kKeras,
+  /// What `torch.save` writes, or several such files with a JSON index.
+  kPyTorch,
+  /// The constants of a GraphDef, or of a SavedModel's graph.
+  kGraphDef,
+  /// The constants of a TensorFlow Lite model.
+  kTfLite,
+  /// A zip or tar archive that could not be opened. One that can has the format of the checkpoint in it.
+  kArchive,
 };
 
-/// "v1", "v2", "safetensors" or "npz".
+/// "v1", "v2", "safetensors", "npz", "npy", "hdf5", "keras", "pytorch", "graphdef", "tflite" or "archive".
 std::string_view format_name(Format format);
 
 /// What every call that touches storage can be told.

@@ -9,7 +9,9 @@
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "engine/read/file_signatures.h"
 #include "engine/read/piece_mapper.h"
+#include "folder/archive_contents.h"
 #include "formats/table.h"
 #include "storage/files.h"
 #include "tensor/allocation.h"
@@ -19,12 +21,20 @@
 namespace tensorkeep {
 namespace {
 
+/// A file that no format recognises goes to the likeliest one, whose guesses are beside the point if it is plainly of
+/// another kind.
 std::unique_ptr<Source> open_source(const std::shared_ptr<Storage>& storage, const Location& location) {
   const FormatDriver& driver = driver_of(location.format);
-  if (driver.open == nullptr) {
-    throw UnsupportedError(fmt::format("{}: {} can be written but not read", location.path, driver.name));
+  try {
+    return driver.open(storage, location);
+  } catch (const CorruptError&) {
+    const std::optional<ForeignFile> foreign = identify_foreign_file(*storage, location.path);
+    if (foreign && !foreign->is_blank && driver.recognises != nullptr &&
+        !test_file(*storage, location.path, driver.recognises)) {
+      throw CorruptError(fmt::format("{}: it is {}; {}", location.path, foreign->what, foreign->next_step));
+    }
+    throw;
   }
-  return driver.open(storage, location);
 }
 
 /// Checks pieces against the sizes of their files, opening each file once.
@@ -79,8 +89,23 @@ class FileSizes {
 }  // namespace
 
 Reader OpenCheckpoint::open(const std::shared_ptr<Storage>& storage, Location location, const ReadOptions& options) {
-  std::unique_ptr<Source> source = open_source(storage, location);
-  return open_with(std::move(source), std::move(location), options);
+  Location found = location;
+  const auto open_inside = [&](const std::shared_ptr<Storage>& contents) {
+    found = locate_in_archive(*contents, location, options.io);
+    return open_source(contents, found);
+  };
+  const FormatDriver& driver = driver_of(location.format);
+  std::unique_ptr<Source> source = driver.open_archive != nullptr
+                                       ? driver.open_archive(storage, location.path, open_inside)
+                                       : open_source(storage, location);
+  if (const Annotations* annotations = source->annotations()) {
+    for (const std::string& warning : annotations->warnings) {
+      warn(options.io, fmt::format("{}: {}", found.path, warning));
+    }
+  }
+  const auto checkpoint = std::make_shared<OpenCheckpoint>(std::move(found), std::move(source), options);
+  checkpoint->asked_ = std::move(location);
+  return Reader(checkpoint);
 }
 
 Reader OpenCheckpoint::open_with(std::unique_ptr<Source> source, Location location, const ReadOptions& options) {
@@ -88,7 +113,7 @@ Reader OpenCheckpoint::open_with(std::unique_ptr<Source> source, Location locati
 }
 
 OpenCheckpoint::OpenCheckpoint(Location location, std::unique_ptr<Source> source, ReadOptions options)
-    : location_(std::move(location)), source_(std::move(source)), options_(std::move(options)) {}
+    : asked_(location), location_(std::move(location)), source_(std::move(source)), options_(std::move(options)) {}
 
 const TensorInfo* OpenCheckpoint::find(std::string_view name) const {
   const std::span<const TensorInfo> tensors = source_->catalogue().tensors();
@@ -132,8 +157,8 @@ std::vector<OpenCheckpoint::Selection> OpenCheckpoint::select(std::span<const Re
         sizes.require(*selection.tensor, pieces[piece]);
       }
     }
-    // The pieces of a block are all of that block, however many share it.
-    if (!driver_of(location_.format).checks_blocks) {
+    // The pieces of a block are all of that block, however many share it. Annotated formats have a limit of their own.
+    if (!driver_of(location_.format).checks_blocks && source_->annotations() == nullptr) {
       sizes.refuse_inflation(location_.path);
     }
   } catch (const Error& error) {

@@ -26,6 +26,8 @@ class OpenCheckpoint {
 
   OpenCheckpoint(Location location, std::unique_ptr<Source> source, ReadOptions options);
 
+  /// What was to be opened, and the checkpoint that it is. They differ only for an archive.
+  const Location& asked() const { return asked_; }
   const Location& location() const { return location_; }
   const Source& source() const { return *source_; }
   const ReadOptions& options() const { return options_; }
@@ -73,6 +75,7 @@ class OpenCheckpoint {
   /// For a handler of `error`: says so if the real cause is that the checkpoint was replaced.
   [[noreturn]] void rethrow_explained(const Error& error) const;
 
+  Location asked_;
   Location location_;
   std::unique_ptr<Source> source_;
   ReadOptions options_;

@@ -10,8 +10,9 @@ namespace {
 
 auto is_reader_of(const Location& location) {
   return [&location](const Reader& reader) {
-    const Location& held = OpenCheckpoint::of(reader).location();
-    return held.format == location.format && held.path == location.path && held.files == location.files;
+    const Location& held = OpenCheckpoint::of(reader).asked();
+    return held.format == location.format && held.path == location.path && held.files == location.files &&
+           held.inside == location.inside;
   };
 }
 
@@ -69,7 +70,7 @@ void CachedReaders::drop_replaced() {
     if (is_stale) {
       std::list<Reader> dropped;
       const std::lock_guard relock(mutex_);
-      drop(OpenCheckpoint::of(reader).location(), dropped);
+      drop(OpenCheckpoint::of(reader).asked(), dropped);
     }
   }
 }

@@ -31,7 +31,7 @@ class JsonWalker final : public nlohmann::json::json_sax_t {
   JsonWalker(std::string_view json, const std::function<void(const JsonValue&)>& visit) : json_(json), visit_(visit) {}
 
   bool null() override { return meet({Kind::kNull}); }
-  bool boolean(bool /*value*/) override { return meet({}); }
+  bool boolean(bool value) override { return meet({.truth = value}); }
   bool number_integer(std::int64_t /*value*/) override { return meet({}); }
   bool number_unsigned(std::uint64_t value) override { return meet({.kind = Kind::kWholeNumber, .number = value}); }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return meet({}); }

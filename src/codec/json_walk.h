@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
-/// Just enough JSON for safetensors. No tree is built, so a repeated key is seen and memory stays small.
+/// Just enough JSON for indexes and configs. No tree is built, so a repeated key is seen and memory stays small.
 namespace tensorkeep::format {
 
 /// One value, as it is met: an object or an array comes before what it holds.
@@ -18,6 +19,8 @@ struct JsonValue {
   std::span<const std::string> path{};
   std::string_view text{};
   std::uint64_t number = 0;
+  /// For true and false, whose kind is kOther.
+  std::optional<bool> truth{};
 };
 
 /// Passes every value of `json` to `visit`. Throws CorruptError if it is malformed or absurdly deep.

@@ -33,12 +33,15 @@ struct Annotations {
   /// One for each tensor, or none if the keys are all that the file has.
   std::vector<Label> labels{};
 
-  /// In the model's order if `layers_are_ordered`. A Keras weights file without a config records no order.
+  /// In the model's order if `layers_are_ordered`. Keras saves the attributes of a custom layer by name instead.
   std::vector<Layer> layers{};
   bool layers_are_ordered = false;
 
   /// The JSON that describes a Keras model, or nothing if the file has weights alone.
   std::string model_config{};
+
+  /// What whoever opens the file should be told, such as which objects were skipped. None names the file.
+  std::vector<std::string> warnings{};
 };
 
 }  // namespace tensorkeep

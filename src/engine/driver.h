@@ -25,6 +25,8 @@ struct Location {
   std::vector<std::string> files{};
   /// The state file that was consulted on the way, if any.
   std::string state_file{};
+  /// For an archive, the path that was given if it leads on into the archive.
+  std::string inside{};
 };
 
 /// A file whose format is in question.
@@ -118,6 +120,9 @@ struct FormatWriter {
   bool holds_metadata = false;
 };
 
+/// Opens a checkpoint that lies on `contents`.
+using ContentsOpener = std::function<std::unique_ptr<Source>(const std::shared_ptr<Storage>& contents)>;
+
 struct FormatDriver {
   using Open = std::unique_ptr<Source> (*)(const std::shared_ptr<Storage>& storage, const Location& location);
 
@@ -133,14 +138,23 @@ struct FormatDriver {
   /// Whether a file lacks the end without which nothing of it can be read. Null if there is no such end.
   bool (*is_cut_short)(const FileHead& file) = nullptr;
 
-  /// Null if the format cannot be read.
+  /// Null for an archive.
   Open open = nullptr;
+  /// For an archive: shows it to `open_inside` as a folder of the same name, on a storage that has nothing else. The
+  /// result reads as what that returns, and also checks the archive's checksums where the checkpoint has none.
+  std::unique_ptr<Source> (*open_archive)(const std::shared_ptr<Storage>& storage, const std::string& path,
+                                          const ContentsOpener& open_inside) = nullptr;
   /// For `verify` and `salvage`: opens what `open` would refuse or leave out, and lists that in Source::flaws.
   /// Location::files are then the shards beside the checkpoint that no index names. Null if `open` does as well.
   Open open_remains = nullptr;
 
   /// Null if it is always one file.
   const ShardScheme* shards = nullptr;
+  /// For shards that are each a whole file of a format that is only read: where the index of the file at `path` would
+  /// be, or "" if it is not named like a shard.
+  std::string (*index_of_shard)(const std::string& path) = nullptr;
+  /// Whether the file at `path` answers for a folder only if nothing else does. Null if none is such.
+  bool (*is_last_resort)(std::string_view path) = nullptr;
   /// Null if it is only read. Then no save, retention or tidying ever removes one of its files.
   const FormatWriter* writer = nullptr;
 

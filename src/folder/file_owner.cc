@@ -32,7 +32,7 @@ Location whole_file(Storage& storage, const std::string& path) {
   const FolderFile name = parse_file_name(path);
   const FormatDriver* driver = nullptr;
   test_file(storage, path, [&](const FileHead& file) { return (driver = recognise(file)) != nullptr; });
-  if (driver == nullptr || driver->open == nullptr) {
+  if (driver == nullptr) {
     driver = name.role == FileRole::kIndex ? name.driver : driver_by_extension(path);
   }
   return {driver != nullptr ? driver->format : Format::kV1, path};
@@ -166,6 +166,9 @@ std::optional<Location> find_owner(Storage& storage, const std::string& path) {
   }
   const Location file = whole_file(storage, path);
   const FormatDriver& driver = driver_of(file.format);
+  if (const std::string index = usual_index_of(storage, file); !index.empty()) {
+    return whole_file(storage, index);
+  }
   const bool may_be_shard = driver.shards != nullptr && !driver.shards->free_index_ending.empty() &&
                             !path.ends_with(driver.shards->free_index_ending);
   return may_be_shard ? find_index_naming(storage, driver, path).value_or(file) : file;

@@ -243,16 +243,33 @@ std::vector<Location> Inventory::checkpoints(std::size_t most_opened) const {
       if ((file.role == FileRole::kPlain || file.role == FileRole::kIndex) && is_file(*storage_, file.path)) {
         unless_gone([&] {
           const StoredCheckpoint whole = examine_file(*storage_, file.path, [](const std::string&) { return true; });
-          if (whole.complete() && driver_of(whole.location.format).open != nullptr &&
-              indexes_naming(file.path).empty()) {
+          if (whole.complete() && indexes_naming(file.path).empty() &&
+              usual_index_of(*storage_, whole.location).empty()) {
             found.push_back(whole.location);
           }
         });
       }
     }
   }
+  drop_last_resorts(found);
   std::ranges::sort(found, comes_before, &Location::path);
   return found;
+}
+
+std::string usual_index_of(Storage& storage, const Location& file) {
+  const FormatDriver& driver = driver_of(file.format);
+  const std::string index = driver.index_of_shard != nullptr ? driver.index_of_shard(file.path) : "";
+  return !index.empty() && is_file(storage, index) ? index : "";
+}
+
+void drop_last_resorts(std::vector<Location>& checkpoints) {
+  const auto is_last_resort = [](const Location& one) {
+    const FormatDriver& driver = driver_of(one.format);
+    return driver.is_last_resort != nullptr && driver.is_last_resort(one.path);
+  };
+  if (!std::ranges::all_of(checkpoints, is_last_resort)) {
+    std::erase_if(checkpoints, is_last_resort);
+  }
 }
 
 std::vector<std::string> paths_in_folder(Storage& storage, const std::string& folder) {

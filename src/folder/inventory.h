@@ -79,6 +79,12 @@ class Inventory {
 /// The paths of all in `folder`, sorted, for code that matches patterns or names of its own.
 std::vector<std::string> paths_in_folder(Storage& storage, const std::string& folder);
 
+/// The index beside `file` if it is a shard of a format that is only read, and otherwise "".
+std::string usual_index_of(Storage& storage, const Location& file);
+
+/// Leaves out the archives and the like, unless they are all there is.
+void drop_last_resorts(std::vector<Location>& checkpoints);
+
 /// The paths that open `checkpoints`.
 std::vector<std::string> paths_of(std::span<const Location> checkpoints);
 

@@ -10,6 +10,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/read/file_signatures.h"
+#include "folder/archive_contents.h"
 #include "folder/file_owner.h"
 #include "folder/folder_state.h"
 #include "folder/inventory.h"
@@ -17,6 +18,7 @@
 #include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
+#include "tensorkeep/object_graph.h"
 #include "tensorkeep/state_file.h"
 
 namespace tensorkeep {
@@ -83,10 +85,32 @@ class Locator {
   }
 
   Location from_saved_model(const std::string& folder) {
-    return or_throw(find_saved_at(storage_, join_path(folder, "variables/variables")), [&] {
+    std::optional<Location> found = find_saved_at(storage_, join_path(folder, "variables/variables"));
+    if (!found || holds_no_variables(*found)) {
+      const std::optional<Location> graph = find_saved_at(storage_, join_path(folder, kSavedModelFiles[0]));
+      found = graph && test_file(storage_, graph->path, recognise) ? graph : found;
+    }
+    return or_throw(std::move(found), [&] {
       return fmt::format("{} is missing: the SavedModel was frozen or has no variables, or only its graph was copied",
                          join_path(folder, "variables/variables.index"));
     });
+  }
+
+  /// TensorFlow 2 writes a checkpoint of nothing but the object graph for a SavedModel whose weights are constants.
+  bool holds_no_variables(const Location& checkpoint) {
+    constexpr std::uint64_t kIndexOfOneEntryBytes = 160;
+    const FormatDriver& driver = driver_of(checkpoint.format);
+    try {
+      if (driver.recognises != nullptr ||
+          storage_.status(index_path_of(driver, checkpoint.path)).value_or(FileStatus{}).size > kIndexOfOneEntryBytes) {
+        return false;
+      }
+      const std::unique_ptr<Source> source = driver.open(io_.storage, checkpoint);
+      return source->catalogue().tensors().size() == 1 &&
+             source->catalogue().tensors()[0].name == train::kObjectGraphKey;
+    } catch (const Error&) {
+      return false;  // Whoever opens it meets that again.
+    }
   }
 
   Location from_folder(const std::string& folder, std::string_view state_name) {
@@ -138,6 +162,10 @@ class Locator {
 
   std::optional<Location> find_without_state(const std::string& folder) {
     if (std::optional<Location> bundle = find_by_prefix(storage_, join_path(folder, "variables/variables"))) {
+      if (holds_no_variables(*bundle)) {
+        warn(io_, fmt::format("the SavedModel has no variables; for the constants of its graph, name {}",
+                              join_path(folder, kSavedModelFiles[0])));
+      }
       return bundle;
     }
     const Inventory inventory(storage_, folder);
@@ -179,6 +207,9 @@ Location locate(Storage& storage, std::string_view typed, const IoOptions& io) {
   std::optional<Location> found = locator.find(std::string(typed));
   if (const std::string tidied = tidied_spelling(typed); !found && !tidied.empty() && tidied != typed) {
     found = locator.find(tidied);
+  }
+  if (!found) {
+    found = find_enclosing_archive(storage, std::string(typed));
   }
   if (!found) {
     throw NotFoundError(explain_missing_checkpoint(storage, std::string(typed)));

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/text.h"
+#include "engine/read/file_signatures.h"
 #include "storage/files.h"
 #include "tensorkeep/error.h"
 
@@ -15,10 +16,20 @@ extern const FormatDriver kV2Driver;
 extern const FormatDriver kSafetensorsDriver;
 extern const FormatDriver kV1Driver;
 extern const FormatDriver kNpzDriver;
+extern const FormatDriver kNpyDriver;
+extern const FormatDriver kHdf5Driver;
+extern const FormatDriver kKerasDriver;
+extern const FormatDriver kPyTorchDriver;
+extern const FormatDriver kTfLiteDriver;
+extern const FormatDriver kGraphDefDriver;
+extern const FormatDriver kArchiveDriver;
 
 namespace {
 
-constexpr std::array kDrivers = {&kV2Driver, &kSafetensorsDriver, &kV1Driver, &kNpzDriver};
+/// Several formats are zip archives, so the one for any archive comes last.
+constexpr std::array kDrivers = {&kV2Driver,     &kSafetensorsDriver, &kV1Driver,     &kNpzDriver,
+                                 &kNpyDriver,    &kHdf5Driver,        &kKerasDriver,  &kPyTorchDriver,
+                                 &kTfLiteDriver, &kGraphDefDriver,    &kArchiveDriver};
 
 template <typename Predicate>
 const FormatDriver* first_driver(const Predicate& fits) {
@@ -72,6 +83,9 @@ bool test_file(Storage& storage, const std::string& path, const std::function<bo
 }
 
 const FormatDriver* recognise(const FileHead& file) {
+  if (is_part_of_foreign_checkpoint(file.path)) {
+    return nullptr;
+  }
   return first_driver(
       [&](const FormatDriver& driver) { return driver.recognises != nullptr && driver.recognises(file); });
 }

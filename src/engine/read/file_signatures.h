@@ -23,6 +23,9 @@ struct ForeignFile {
 /// evidence only about a file that has already failed to read.
 std::optional<ForeignFile> identify_foreign_file(Storage& storage, const std::string& path);
 
+/// Whether the name is that of a file which looks like a checkpoint but holds only some tensors, without their names.
+bool is_part_of_foreign_checkpoint(std::string_view path);
+
 /// One failed read of a data file does not show the cause; that takes reading all of it.
 constexpr std::string_view kVerifyHint = "`tensorkeep verify` tells a cut download from damage and from mixed-up saves";
 

@@ -12,6 +12,8 @@
 #include "core/text.h"
 #include "engine/driver.h"
 #include "engine/write/export_plan.h"
+#include "formats/common/array_source.h"
+#include "formats/numpy/numpy_files.h"
 
 namespace tensorkeep {
 namespace {
@@ -104,14 +106,12 @@ std::string write_npz(WritePlan plan, Staging& staging) {
   return staging.publish(nullptr);
 }
 
-/// A zip archive whose first member is an array, or one with no members.
+/// A zip archive of nothing but arrays. Among other files they are an archive's contents, unless its name says npz.
 bool is_npz(const FileHead& file) {
-  constexpr std::size_t kNameSizeAt = 26;
-  constexpr std::size_t kNameAt = 30;
-  if (!file.bytes.starts_with("PK\x03\x04") || file.bytes.size() < kNameAt) {
-    return file.bytes.starts_with("PK\x05\x06");
-  }
-  return file.bytes.substr(kNameAt, format::load_fixed<std::uint16_t>(&file.bytes[kNameSizeAt])).ends_with(".npy");
+  const auto is_array = [](const std::string& name) { return name.ends_with(numpy::kExtension); };
+  const std::vector<std::string> names = zip_names(file.file, file.bytes);
+  return begins_as_zip(file.bytes) && (std::ranges::all_of(names, is_array) ||
+                                       (file.path.ends_with(".npz") && std::ranges::any_of(names, is_array)));
 }
 
 constexpr FormatWriter kNpzWriter{.write = write_npz, .obstacle = npz_obstacle};
@@ -119,6 +119,12 @@ constexpr FormatWriter kNpzWriter{.write = write_npz, .obstacle = npz_obstacle};
 }  // namespace
 
 extern constexpr FormatDriver kNpzDriver{
-    .format = Format::kNpz, .name = "npz", .extension = ".npz", .recognises = is_npz, .writer = &kNpzWriter};
+    .format = Format::kNpz,
+    .name = "npz",
+    .extension = ".npz",
+    .recognises = is_npz,
+    .open = open_with<numpy::parse_npz>,
+    .writer = &kNpzWriter,
+};
 
 }  // namespace tensorkeep

@@ -131,6 +131,12 @@ Problem judge_unopened_file(Storage& storage, const std::string& path, const For
                     storage.status(path).value_or(FileStatus()).size),
         or_salvage(kCopyAgain)};
   }
+  // Where only parsing shows that a file ends too soon, its error gives this advice.
+  constexpr std::string_view kAdvice = "; check that it was copied in full";
+  if (const std::string cause = cause_without_path(error, path);
+      driver.is_cut_short == nullptr && driver.shards == nullptr && cause.ends_with(kAdvice)) {
+    return {Problem::Kind::kCutShort, path, cause.substr(0, cause.size() - kAdvice.size()), kCopyAgain};
+  }
   return {Problem::Kind::kDamaged, path, cause_without_path(error, path),
           is_corrupt ? or_salvage(kCopyAgain) : "check that it can be read, and that tensorkeep is up to date"};
 }

@@ -111,7 +111,13 @@ void Verifier::open(Location location) {
   const FormatDriver& driver = driver_of(location.format);
   try {
     reader_ = open_exactly(storage_, location);
+    report_.path = reader_->path();
+    report_.format = reader_->format();
   } catch (const Error& error) {
+    // A sound archive may hold no checkpoint, or several.
+    if (driver.open_archive != nullptr && dynamic_cast<const NotFoundError*>(&error) != nullptr) {
+      throw;
+    }
     if (driver.checks_blocks) {
       open_file_by_file(std::move(location));
       return;
@@ -207,7 +213,9 @@ Verification Verifier::check() {
     if (!evidence.size) {
       evidence.file_of_other_save = data_file_of_another_count(inventory(), evidence.path);
     }
-    std::ranges::move(judge_data_file(*storage_, driver_of(report_.format), std::move(evidence)),
+    // The members of an archive are on a storage of their own.
+    Storage& storage = OpenCheckpoint::of(*reader_).source().files().storage();
+    std::ranges::move(judge_data_file(storage, driver_of(report_.format), std::move(evidence)),
                       std::back_inserter(report_.problems));
   }
   for (auto& [cause, names] : unreadable_) {
@@ -288,7 +296,7 @@ void Verifier::check_extents() {
         file.path = table.path(piece.file);
         // A file that the reader holds is as good as ever, though retention may have taken its name.
         if (error_from([&] { file.size = table.open(piece.file)->status().size; })) {
-          const std::optional<FileStatus> status = storage_->status(file.path);
+          const std::optional<FileStatus> status = table.storage().status(file.path);
           file.size = status && !status->is_folder ? std::optional(status->size) : std::nullopt;
         }
       }

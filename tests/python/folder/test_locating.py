@@ -193,17 +193,24 @@ FOREIGN = {
     "error message": b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>',
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(100),
     "zip archive": zipped("model.ckpt.index"),
-    "PyTorch": zipped("archive/data.pkl"),
-    "Keras": zipped("metadata.json", b'{"keras_version": "3.0"}'),
-    "npz": zipped("w.npy"),
     "gzip": gzip.compress(b"checkpoint"),
     "tar archive": tarfile.TarInfo("model").tobuf(),
     "git-annex": b"/annex/objects/SHA256E-s10--abc\n",
 }
 
 
-@pytest.mark.parametrize("kind", FOREIGN)
-@pytest.mark.parametrize("name", ["model.index", "model.data-00000-of-00001", "model.ckpt", "model.safetensors"])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *((kind, name) for kind in FOREIGN for name in ["model.index", "model.data-00000-of-00001"]),
+        # Under these names, a file of a format that is read would be opened as what it is.
+        *(
+            (kind, name)
+            for kind in ["Git LFS", "HTML page", "error message", "git-annex"]
+            for name in ["model.ckpt", "model.safetensors"]
+        ),
+    ],
+)
 def test_another_kind_of_file_is_named_by_open_and_by_verify(tmp_path, kind, name):
     tk.save(tmp_path / "model", {"w": np.arange(1000.0)})
     (tmp_path / name).write_bytes(FOREIGN[kind])
@@ -214,22 +221,10 @@ def test_another_kind_of_file_is_named_by_open_and_by_verify(tmp_path, kind, nam
     assert kind in problem.description
 
 
-@pytest.mark.parametrize("zip_format", [True, False])
-def test_what_pytorch_saves_is_recognised_in_a_folder(torch, tmp_path, zip_format):
-    torch.save({"w": torch.ones(2)}, tmp_path / "weights.bin", _use_new_zipfile_serialization=zip_format)
-    with pytest.raises(tk.NotFoundError, match=r"weights\.bin: it is a PyTorch file"):
-        tk.open(tmp_path)
-
-
 def test_a_renamed_index_is_recognised(run):
     (run / "model.ckpt-9.index").rename(run / "model.index (1)")
     with pytest.raises(tk.CorruptError, match="index of a V2 checkpoint under another name"):
         tk.open(run / "model.index (1)")
-
-
-def test_an_npz_is_unsupported_not_damaged(tmp_path):
-    with pytest.raises(tk.UnsupportedError, match="written but not read"):
-        tk.open(tk.save(tmp_path / "m.npz", {"w": 1}))
 
 
 @pytest.mark.parametrize("name", ["x.h5", "x.pt", "x.npy", "x.safetensor", "x.SafeTensors", "x.index"])

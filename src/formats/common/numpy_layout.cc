@@ -1,0 +1,90 @@
+#include "formats/common/numpy_layout.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "codec/wire.h"
+#include "core/text.h"
+#include "storage/files.h"
+#include "tensor/copy.h"
+
+namespace tensorkeep {
+namespace {
+
+/// Lone surrogates pass, as with Python's "surrogatepass".
+void append_utf8(std::string& text, std::uint32_t code) {
+  if (code > 0x10FFFF) {
+    throw CorruptError("one of its strings has a character that does not exist, so the file is damaged");
+  }
+  const unsigned tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>((tail == 0 ? 0 : 0xFF80U >> tail) | code >> (6 * tail));
+  for (unsigned left = tail; left-- > 0;) {
+    text += static_cast<char>(0x80U | (code >> (6 * left) & 0x3FU));
+  }
+}
+
+RunDecoder unicode_strings(std::uint64_t offset, const NumpyType& type) {
+  return [=](const ReadableFile& file, std::int64_t first, std::int64_t count, void* out) {
+    const std::string bytes = read_range(file, offset + first * type.size, count * type.size);
+    for (std::int64_t index = 0; index < count; ++index) {
+      std::string text;
+      for (std::uint64_t at = 0; at < type.size; at += 4) {
+        const auto code = format::load_fixed<std::uint32_t>(&bytes[index * type.size + at]);
+        append_utf8(text, type.big_endian ? __builtin_bswap32(code) : code);
+      }
+      text.resize(text.find_last_not_of('\0') + 1);
+      static_cast<std::string*>(out)[index] = std::move(text);
+    }
+  };
+}
+
+}  // namespace
+
+NumpyType parse_numpy_type(std::string_view spelling) {
+  const std::string_view rest = spelling.substr(spelling.find_first_of("<>|=") == 0 ? 1 : 0);
+  std::uint32_t count = 0;
+  const bool has_count = rest.size() > 1 && std::from_chars(rest.begin() + 1, rest.end(), count).ptr == rest.end();
+  const char kind = has_count ? rest[0] : '\0';
+  NumpyType type{DType::kString, std::uint64_t{count} * (kind == 'U' ? 4 : 1), spelling.starts_with('>'), kind == 'U'};
+  if (kind == 'S' || kind == 'U') {
+    return type;
+  }
+  const std::string_view family = kind == 'f'   ? "float"
+                                  : kind == 'i' ? "int"
+                                  : kind == 'u' ? "uint"
+                                  : kind == 'c' ? "complex"
+                                                : "?";
+  const std::optional<DType> dtype =
+      rest == "b1" ? DType::kBool : dtype_from_name(fmt::format("{}{}", family, type.size * 8));
+  if (!dtype) {
+    throw UnsupportedError(fmt::format(
+        "its elements have NumPy's type {}, which no dtype stands for{}", quote(spelling),
+        kind == 'V' && count <= 2 ? "; NumPy saves bfloat16 and the narrow floats so, without saying which" : ""));
+  }
+  type.dtype = *dtype;
+  return type;
+}
+
+void place_numpy_array(StoredArray& array, const NumpyType& type, bool column_major, std::uint64_t offset) {
+  const Shape& shape = array.info.shape;
+  array.info.dtype = type.dtype;
+  array.big_endian = type.big_endian;
+  if (byte_size(type.dtype, shape) == 0) {
+    return;
+  }
+  if (!holds_strings(type.dtype)) {
+    place_strided(array, offset,
+                  column_major ? column_major_strides(type.dtype, shape) : dense_strides(type.dtype, shape));
+    return;
+  }
+  if (__builtin_mul_overflow(element_count(shape), type.size, &array.piece.size)) {
+    throw CorruptError("its size is impossible");
+  }
+  array.piece.offset = offset;
+  array.info.bytes = array.piece.size;
+  array.decode = decoder_of_runs(
+      shape, type.is_unicode ? unicode_strings(offset, type) : padded_strings(offset, type.size), column_major);
+}
+
+}  // namespace tensorkeep
