@@ -72,7 +72,7 @@ class Writer {
   Writer(Writer&&) noexcept;
   Writer& operator=(Writer&&) noexcept;
 
-  /// Adds a value, whose memory is borrowed and must not change until `commit` returns. Values are stored in the order
+  /// Adds a value, whose memory is borrowed and must stay valid until `commit` returns. Values are stored in the order
   /// added. Throws InvalidArgumentError if the name is empty or the value does not fit its placement. In a group,
   /// `commit` throws it instead, on every rank.
   void add(std::string name, TensorView value, Placement placement = {});

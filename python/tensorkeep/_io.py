@@ -34,7 +34,7 @@ def save(
     """Writes `tensors` as one checkpoint, and returns the path that opens it.
 
     Any checkpoint at `path` is replaced in one step: whatever fails, the old one or the new one is whole. Missing
-    folders are made. The arrays must not change until the call returns.
+    folders are made. An array that changes meanwhile is saved as a mix of old and new values.
 
     Args:
         path: A prefix such as "run/model", or a file that ends in ".safetensors" or ".npz".

@@ -29,7 +29,7 @@ std::unique_ptr<Source> open_source(const std::shared_ptr<Storage>& storage, con
     return driver.open(storage, location);
   } catch (const CorruptError&) {
     const std::optional<ForeignFile> foreign = identify_foreign_file(*storage, location.path);
-    if (foreign && !foreign->is_blank && driver.recognises != nullptr &&
+    if (foreign && !foreign->is_blank && !driver.has_bare_data() &&
         !test_file(*storage, location.path, driver.recognises)) {
       throw CorruptError(fmt::format("{}: it is {}; {}", location.path, foreign->what, foreign->next_step));
     }

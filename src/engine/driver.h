@@ -162,8 +162,11 @@ struct FormatDriver {
   bool checks_blocks = false;
   /// Whether TensorFlow's savers write it, and so whether it belongs in a state file.
   bool is_tensorflows = false;
-  /// Whether it answers for a folder ahead of the formats without this mark.
+  /// Whether it answers for a folder ahead of the formats that are not preferred.
   bool is_preferred = false;
+
+  /// Whether a checkpoint is always an index, and data files that nothing in them ties to it.
+  bool has_bare_data() const { return recognises == nullptr; }
 };
 
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 
 #include "codec/state_file.h"
 #include "core/errors.h"
+#include "folder/file_owner.h"
 #include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -13,16 +14,6 @@
 
 namespace tensorkeep {
 namespace {
-
-/// The forms of a checkpoint, in the order in which they answer to a path.
-enum class Form { kIndexWithBareData, kFile, kIndexWithShards, kShardsAlone };
-
-Form form_of(const FormatDriver& driver, bool is_one_file) {
-  return is_one_file                           ? Form::kFile
-         : driver.recognises == nullptr        ? Form::kIndexWithBareData
-         : driver.shards->index_suffix.empty() ? Form::kShardsAlone
-                                               : Form::kIndexWithShards;
-}
 
 /// A file at the very path of a save is the caller's to overwrite, unless it plainly has another purpose.
 bool has_other_purpose(const FileHead& file) {
@@ -111,6 +102,11 @@ void Commit::refuse_conflicts(const Inventory& inventory) const {
   if (form != Form::kIndexWithBareData && inventory.has(path_) && is_folder(storage_, path_)) {
     throw InvalidArgumentError(
         fmt::format("{}: it is a folder; name a checkpoint in it, such as {}", path_, join_path(path_, "model")));
+  }
+  if (const std::string opened = opening_path();
+      opened != given_path_ && !inventory.at(opened).files.empty() && find_by_prefix(storage_, opened)) {
+    throw InvalidArgumentError(fmt::format(
+        "{}: another checkpoint of just that name would hide the new one; save under another name", opened));
   }
   for (const StoredCheckpoint& old : old_.checkpoints) {
     const Form old_form = form_of(driver_of(old.location.format), old.commit_point == path_);
@@ -202,6 +198,10 @@ std::string Commit::publish(const IndexEncoder& encode_index) {
                  remove_old_checkpoint();
                  move_to_usual_names(encode_index);
                });
+  return opening_path();
+}
+
+std::string Commit::opening_path() const {
   return shards_ == 0 ? given_path_ : driver_.shards->location(given_path_, shards_).path;
 }
 
@@ -218,7 +218,7 @@ void Commit::publish_index(const std::string& bytes, const std::string& like) {
 }
 
 void Commit::remove_old_checkpoint() {
-  Evidence evidence{.is_superseded = true, .needed = {index()}};
+  Evidence evidence{.is_superseded = true, .new_format = driver_.format, .needed = {index()}};
   for (int shard = 0; shard < std::max(shards_, 1); ++shard) {
     evidence.needed.insert(shard_path(shard));
   }
@@ -230,8 +230,7 @@ void Commit::remove_old_checkpoint() {
   remove_obsolete(storage_, judge_files(old_, evidence), durable_);
   // Once the lock is gone, nothing would show that shards of another format are leftovers.
   const auto has_other_shards = [&](const StoredCheckpoint& old) {
-    return !old.shards.empty() && driver_of(old.location.format).recognises != nullptr &&
-           (old.location.format != driver_.format || !old.location.files.empty());
+    return !old.shards.empty() && (old.location.format != driver_.format || !old.location.files.empty());
   };
   if (std::ranges::any_of(old_.checkpoints, has_other_shards)) {
     sync();

@@ -44,6 +44,7 @@ class Commit : public Staging {
  private:
   std::string file_path(int shard, int generation) const;
   std::string index() const { return shards_ == 0 ? "" : index_path_of(driver_, path_); }
+  std::string opening_path() const;
   void refuse_misleading_name() const;
   void refuse_conflicts(const Inventory& inventory) const;
   void choose_generation(const Inventory& inventory);

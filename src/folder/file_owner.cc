@@ -67,28 +67,22 @@ std::optional<Location> find_shard_set(Storage& storage, const FormatDriver& dri
   return counts.empty() ? std::nullopt : std::optional(driver.shards->location(prefix, *counts.begin()));
 }
 
-std::optional<Location> find_sharded_at(Storage& storage, const std::string& path) {
-  for (const FormatDriver* driver : all_drivers()) {
-    if (driver->shards == nullptr || driver->recognises == nullptr) {
+/// The first checkpoint that answers to `path` in one of the forms from `first` to `last`.
+std::optional<Location> find_in_forms(Storage& storage, const std::string& path, Form first, Form last) {
+  for (const auto& [form, driver] : answering_order()) {
+    if (form < first || form > last) {
       continue;
     }
-    if (const std::string index = index_path_of(*driver, path); index.empty()) {
-      return find_shard_set(storage, *driver, path);
-    } else if (is_file(storage, index)) {
-      return whole_file(storage, index);
+    if (form == Form::kShardsAlone) {
+      if (std::optional<Location> found = find_shard_set(storage, *driver, path)) {
+        return found;
+      }
+    } else if (const std::string file = form == Form::kFile ? path : index_path_of(*driver, path);
+               is_file(storage, file)) {
+      return form == Form::kIndexWithBareData ? driver->shards->location(path, 0) : whole_file(storage, file);
     }
   }
   return std::nullopt;
-}
-
-std::vector<std::string> shards_if_readable(Storage& storage, const ShardScheme& scheme, const std::string& index) {
-  try {
-    return is_file(storage, index) ? scheme.read_index(storage, index, false) : std::vector<std::string>();
-  } catch (const CorruptError&) {
-    return {};
-  } catch (const UnsupportedError&) {
-    return {};
-  }
 }
 
 /// The index that names `shard` among others, in a format whose files may be called anything.
@@ -127,19 +121,11 @@ std::optional<Location> find_index_naming(Storage& storage, const FormatDriver& 
 }  // namespace
 
 std::optional<Location> find_by_prefix(Storage& storage, const std::string& prefix) {
-  for (const FormatDriver* driver : all_drivers()) {
-    if (driver->recognises == nullptr && is_file(storage, index_path_of(*driver, prefix))) {
-      return driver->shards->location(prefix, 0);
-    }
-  }
-  return std::nullopt;
+  return find_in_forms(storage, prefix, Form::kIndexWithBareData, Form::kIndexWithBareData);
 }
 
 std::optional<Location> find_saved_at(Storage& storage, const std::string& path) {
-  if (std::optional<Location> found = find_by_prefix(storage, path)) {
-    return found;
-  }
-  return is_file(storage, path) ? whole_file(storage, path) : find_sharded_at(storage, path);
+  return find_in_forms(storage, path, Form::kIndexWithBareData, Form::kShardsAlone);
 }
 
 std::optional<Location> find_owner(Storage& storage, const std::string& path) {
@@ -149,7 +135,7 @@ std::optional<Location> find_owner(Storage& storage, const std::string& path) {
   const FolderFile name = parse_file_name(path);
   const bool exists = is_file(storage, path);
   if (name.role == FileRole::kShard || name.role == FileRole::kIndex) {
-    if (name.driver->recognises == nullptr) {
+    if (name.driver->has_bare_data()) {
       return find_by_prefix(storage, name.save_path);
     }
     if (exists && name.driver->shards->index_suffix.empty()) {
@@ -158,7 +144,7 @@ std::optional<Location> find_owner(Storage& storage, const std::string& path) {
   }
   const std::string prefix = without_tail(path);
   if (!exists) {
-    const std::optional<Location> found = find_sharded_at(storage, path);
+    const std::optional<Location> found = find_in_forms(storage, path, Form::kIndexWithShards, Form::kShardsAlone);
     return found || prefix.empty() ? found : find_saved_at(storage, prefix);
   }
   if (path.ends_with(".meta") && !test_file(storage, path, recognise)) {

@@ -35,6 +35,8 @@ enum class FileRole {
   /// A file in the folder where a sharded save gathers its parts, and that folder. No name alone shows these.
   kPart,
   kPartsFolder,
+  /// The graph that a Saver writes beside a checkpoint, under an ending of the caller's choice.
+  kGraph,
 };
 
 struct FolderFile {

@@ -1,6 +1,7 @@
 #include "folder/inventory.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "formats/table.h"
 #include "storage/files.h"
@@ -25,24 +26,31 @@ const FormatDriver* driver_of_free_index(std::string_view name) {
   return nullptr;
 }
 
-/// The formats and counts of the shards in `at` that no index commits.
-std::set<std::pair<const FormatDriver*, int>> shard_sets(const PathFiles& at) {
-  std::set<std::pair<const FormatDriver*, int>> sets;
+/// The counts that the names of `driver`'s shards give.
+std::set<int> shard_counts(const PathFiles& at, const FormatDriver& driver) {
+  std::set<int> counts;
   for (const FolderFile& file : at.files) {
-    if (file.role == FileRole::kShard && file.driver->shards->index_suffix.empty()) {
-      sets.emplace(file.driver, file.count);
+    if (file.role == FileRole::kShard && file.driver == &driver) {
+      counts.insert(file.count);
     }
   }
-  return sets;
+  return counts;
 }
 
-/// A file may go between the listing and a look at it, or be a link that leads nowhere.
+/// Returns false if the file cannot be opened: it has gone since the listing, is a link that leads nowhere, is not a
+/// regular file, or is somebody else's. A folder holds such files, and they are no checkpoints.
 template <typename Look>
-void unless_gone(const Look& look) {
+bool if_readable(const Look& look) {
   try {
     look();
+    return true;
   } catch (const NotFoundError&) {
-    return;
+    return false;
+  } catch (const IoError& error) {
+    if (error.error_number() != EACCES && error.error_number() != ENXIO) {
+      throw;
+    }
+    return false;
   }
 }
 
@@ -111,19 +119,13 @@ std::span<const std::string> Inventory::indexes_naming(const std::string& file) 
       if (driver == nullptr || (base_name(path).find("index") == std::string::npos && ++others > kMostOthers)) {
         continue;
       }
-      try {
+      if_readable([&] {
         if (is_file(*storage_, path) && is_index({path, FileRole::kPlain, path, driver})) {
-          for (std::string& shard : driver->shards->read_index(*storage_, path, false)) {
+          for (std::string& shard : shards_if_readable(*storage_, *driver->shards, path)) {
             indexes[std::move(shard)].push_back(path);
           }
         }
-      } catch (const IoError& error) {
-        if (error.error_number() != EACCES) {
-          throw;
-        }
-      } catch (const Error&) {
-        continue;  // One that is damaged names nothing.
-      }
+      });
     }
     indexes_ = std::move(indexes);
   }
@@ -144,32 +146,39 @@ bool Inventory::is_index(const FolderFile& file) const {
 std::vector<StoredCheckpoint> Inventory::examine(const PathFiles& at, bool is_stale) const {
   const FileTest exists = [&](const std::string& file) { return is_stale ? is_file(*storage_, file) : has(file); };
   std::vector<StoredCheckpoint> found;
-  const auto add_indexes = [&](bool is_before_file) {
-    for (const FormatDriver* driver : all_drivers()) {
-      const std::string index = index_path_of(*driver, at.path);
-      if (!index.empty() && (driver->recognises == nullptr) == is_before_file && exists(index)) {
-        unless_gone([&] {
-          StoredCheckpoint checkpoint = examine_index(*storage_, driver->shards->location(at.path, 0), index, exists);
-          checkpoint.is_foreign = (checkpoint.is_unreadable || !is_before_file) && !is_index(parse_file_name(index));
-          found.push_back(std::move(checkpoint));
-        });
-      }
+  const auto add = [&](Location location, const std::string& commit_point, const auto& examine_it) {
+    // What cannot be opened is still in the way.
+    if (!if_readable([&] { found.push_back(examine_it()); }) && is_file(*storage_, commit_point)) {
+      found.push_back({.location = std::move(location),
+                       .commit_point = commit_point,
+                       .defect = commit_point + " cannot be opened",
+                       .is_foreign = true});
     }
   };
-  add_indexes(true);
-  // The index of one checkpoint is not another checkpoint, though it may be a table like a V1 file.
-  const FileRole role = parse_file_name(at.path).role;
-  if ((role == FileRole::kPlain || role == FileRole::kShard) && (is_stale || has(at.path)) &&
-      is_file(*storage_, at.path)) {
-    unless_gone([&] { found.push_back(examine_file(*storage_, at.path, exists)); });
-  }
-  add_indexes(false);
-  for (const auto& [driver, count] : shard_sets(at)) {
-    unless_gone([&, driver = driver, count = count] {
-      if (auto set = examine_shard_set(*storage_, driver->shards->location(at.path, count), exists)) {
-        found.push_back(std::move(*set));
+  for (const auto& [form, driver] : answering_order()) {
+    if (form == Form::kFile) {
+      // The index of one checkpoint is not another checkpoint, though it may be a table like a V1 file.
+      const FileRole role = parse_file_name(at.path).role;
+      if ((role == FileRole::kPlain || role == FileRole::kShard) && (is_stale || has(at.path)) &&
+          is_file(*storage_, at.path)) {
+        add({Format::kV1, at.path}, at.path, [&] { return examine_file(*storage_, at.path, exists); });
       }
-    });
+    } else if (form == Form::kShardsAlone) {
+      for (const int count : shard_counts(at, *driver)) {
+        const Location location = driver->shards->location(at.path, count);
+        add(location, location.files[0], [&] {
+          std::optional<StoredCheckpoint> set = examine_shard_set(*storage_, location, exists);
+          return set ? std::move(*set) : throw NotFoundError(location.path + " has just gone");
+        });
+      }
+    } else if (const std::string index = index_path_of(*driver, at.path); exists(index)) {
+      const Location location = driver->shards->location(at.path, 0);
+      add(location, index, [&, is_bare = driver->has_bare_data()] {
+        StoredCheckpoint checkpoint = examine_index(*storage_, location, index, exists);
+        checkpoint.is_foreign = (checkpoint.is_unreadable || !is_bare) && !is_index(parse_file_name(index));
+        return checkpoint;
+      });
+    }
   }
   return found;
 }
@@ -178,7 +187,7 @@ std::vector<Location> Inventory::named_checkpoints(const PathFiles& at) const {
   std::vector<Location> found;
   for (const FolderFile& file : at.files) {
     const FormatDriver* named = driver_by_extension(file.path);
-    if (file.role == FileRole::kIndex && (file.driver->recognises == nullptr || named != nullptr)) {
+    if (file.role == FileRole::kIndex && (file.driver->has_bare_data() || named != nullptr)) {
       found.push_back(file.driver->shards->location(at.path, 0));
     } else if (file.role != FileRole::kPlain && file.role != FileRole::kShard) {
       continue;
@@ -187,11 +196,16 @@ std::vector<Location> Inventory::named_checkpoints(const PathFiles& at) const {
         found.push_back({named->format, file.path});
       }
     } else if (file.role == FileRole::kPlain && is_file(*storage_, file.path)) {
-      unless_gone([&] {
+      if_readable([&] {
         const StoredCheckpoint whole = examine_file(*storage_, file.path, [](const std::string&) { return true; });
         const FormatDriver& driver = driver_of(whole.location.format);
-        // Without its extension, such a file counts only as an index.
-        if (whole.complete() && driver.is_preferred && (driver.extension.empty() || !whole.shards.empty()) &&
+        // Without its extension, such a file counts only as the index of a shard that no usual index has.
+        const auto is_its_own = [&](const std::string& shard) {
+          const auto is_usual = [](const std::string& index) { return driver_by_extension(index) != nullptr; };
+          return has(shard) && std::ranges::none_of(indexes_naming(shard), is_usual);
+        };
+        if (whole.complete() && driver.is_preferred &&
+            (driver.extension.empty() || std::ranges::any_of(whole.shards, is_its_own)) &&
             indexes_naming(file.path).empty()) {
           found.push_back(whole.location);
         }
@@ -204,8 +218,10 @@ std::vector<Location> Inventory::named_checkpoints(const PathFiles& at) const {
       return {stored[0].location};
     }
   }
-  for (const auto& [driver, count] : shard_sets(at)) {
-    found.push_back(driver->shards->location(at.path, count));
+  for (const auto& [form, driver] : answering_order()) {
+    for (const int count : form == Form::kShardsAlone ? shard_counts(at, *driver) : std::set<int>()) {
+      found.push_back(driver->shards->location(at.path, count));
+    }
   }
   return found;
 }
@@ -241,7 +257,7 @@ std::vector<Location> Inventory::checkpoints(std::size_t most_opened) const {
   for (const PathFiles* at : found.empty() ? others : std::vector<const PathFiles*>()) {
     for (const FolderFile& file : at->files) {
       if ((file.role == FileRole::kPlain || file.role == FileRole::kIndex) && is_file(*storage_, file.path)) {
-        unless_gone([&] {
+        if_readable([&] {
           const StoredCheckpoint whole = examine_file(*storage_, file.path, [](const std::string&) { return true; });
           if (whole.complete() && indexes_naming(file.path).empty() &&
               usual_index_of(*storage_, whole.location).empty()) {

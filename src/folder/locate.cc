@@ -101,7 +101,7 @@ class Locator {
     constexpr std::uint64_t kIndexOfOneEntryBytes = 160;
     const FormatDriver& driver = driver_of(checkpoint.format);
     try {
-      if (driver.recognises != nullptr ||
+      if (!driver.has_bare_data() ||
           storage_.status(index_path_of(driver, checkpoint.path)).value_or(FileStatus{}).size > kIndexOfOneEntryBytes) {
         return false;
       }

@@ -30,7 +30,7 @@ std::string if_surveyable(const Survey& survey) {
 
 std::string describe_orphans(const PathFiles& at) {
   for (const FolderFile& file : at.files) {
-    if (file.role == FileRole::kShard && file.driver->recognises == nullptr && !at.has(FileRole::kIndex)) {
+    if (file.role == FileRole::kShard && file.driver->has_bare_data() && !at.has(FileRole::kIndex)) {
       const bool may_finish = at.has(FileRole::kTemporary) || at.has(FileRole::kPending);
       return explain_missing_index(file) + (may_finish ? ", and `tensorkeep tidy` may be able to" : "");
     }

@@ -25,6 +25,7 @@ class Judge {
     for (auto checkpoint = survey_.checkpoints.rbegin(); checkpoint != survey_.checkpoints.rend(); ++checkpoint) {
       if (is_unwanted(*checkpoint)) {
         remove(checkpoint->commit_point, "its checkpoint is replaced or removed", 0, true);
+        removes_tensorflows_ = removes_tensorflows_ || driver_of(checkpoint->location.format).is_tensorflows;
       }
     }
     for (const StoredCheckpoint& checkpoint : survey_.checkpoints) {
@@ -36,8 +37,12 @@ class Judge {
       judge_data(file);
     }
     const bool is_empty = !has_survivor_ && !has_kept_shard_;
-    if (is_empty && !evidence_.meta.empty()) {
-      remove(evidence_.meta, "its checkpoint is gone");
+    for (const LooseFile& file : survey_.loose) {
+      // Other programs have files of that ending too.
+      const bool is_ours = removes_tensorflows_ || (evidence_.is_marked && file.origin == ShardOrigin::kThisPath);
+      if (file.name.role == FileRole::kGraph && is_empty && is_ours) {
+        remove(file, "the graph of a checkpoint that is gone");
+      }
     }
     for (const LooseFile& file : survey_.loose) {
       if (file.name.role == FileRole::kNotes && (is_empty || (evidence_.is_superseded && !has_survivor_))) {
@@ -86,10 +91,13 @@ class Judge {
 
   void judge_shard(const LooseFile& shard) {
     const bool has_index = !shard.name.driver->shards->index_suffix.empty();
-    const std::string what = !has_index      ? "a shard of a checkpoint that lacks others"
-                             : has_survivor_ ? "data that the index does not use"
-                                             : "data with no index";
     const bool is_replaced = shard.origin == ShardOrigin::kThisPath;
+    const Format format = shard.name.driver->format;
+    const bool is_superseded = evidence_.is_superseded && evidence_.new_format.value_or(format) == format;
+    const bool is_unused = has_survivor_ && survey_.checkpoints[0].location.format == format;
+    const std::string what = !has_index  ? "a shard of a checkpoint that lacks others"
+                             : is_unused ? "data that the index does not use"
+                                         : "data with no index";
     if (evidence_.needed.contains(shard.name.path)) {
       has_kept_shard_ = true;
     } else if (has_broken_survivor_) {
@@ -97,9 +105,10 @@ class Judge {
       keep(shard, "the checkpoint does not use it, but lacks its own data or cannot be read");
     } else if (is_of_dead_save(shard) || (is_replaced && has_survivor_ && evidence_.dead_holder)) {
       remove(shard, what + ", from a save that died");
-    } else if (is_replaced && (evidence_.is_superseded || (has_survivor_ && evidence_.has_rested))) {
+    } else if (is_replaced && (is_superseded || (is_unused && evidence_.has_rested))) {
       remove(shard, what);
-    } else if (is_replaced && has_survivor_) {
+      removes_tensorflows_ = removes_tensorflows_ || (is_superseded && shard.name.driver->is_tensorflows);
+    } else if (is_replaced && is_unused) {
       has_kept_shard_ = true;
     } else {
       keep(shard, what + "; it may be an unfinished download");
@@ -132,6 +141,7 @@ class Judge {
   const Evidence& evidence_;
   bool has_survivor_ = false;
   bool has_broken_survivor_ = false;
+  bool removes_tensorflows_ = false;
   bool has_kept_shard_ = false;
   bool has_kept_part_ = false;
   std::set<std::string> removed_;

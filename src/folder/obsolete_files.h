@@ -34,7 +34,9 @@ struct PathSurvey {
 };
 
 /// With `is_stale` the listing may be out of date. Files that have come since are then overlooked, and so stay.
-PathSurvey survey_path(const Inventory& inventory, const std::string& save_path, bool is_stale = false);
+/// Unless `meta_suffix` is empty, the file `P.<meta_suffix>` is taken in as the graph.
+PathSurvey survey_path(const Inventory& inventory, const std::string& save_path, bool is_stale = false,
+                       std::string_view meta_suffix = "");
 
 /// The checkpoint of another path that has the file at `save_path` as a shard, or "".
 std::string owner_of_shard(const Inventory& inventory, const std::string& save_path);
@@ -51,14 +53,14 @@ struct Evidence {
   bool has_rested = false;
   /// The caller has put a new checkpoint at the path, or was asked to remove what is there.
   bool is_superseded = false;
+  /// The format of that new checkpoint. It says nothing about the loose shards of another.
+  std::optional<Format> new_format{};
   /// The commit points of the checkpoints that are to go.
   std::set<std::string> unwanted{};
   /// Files that stay whatever else holds: those of a new checkpoint, or of a save that can still be finished.
   std::set<std::string> needed{};
   /// Whether the markers that nobody holds have lost their meaning.
   bool voids_markers = false;
-  /// A graph file that goes with the last checkpoint of the path.
-  std::string meta{};
 };
 
 struct Verdict {

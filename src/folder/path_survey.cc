@@ -22,7 +22,7 @@ class Surveyor {
     }
   }
 
-  PathSurvey survey() {
+  PathSurvey survey(std::string_view meta_suffix) {
     std::set<std::string> live;
     for (StoredCheckpoint& checkpoint : survey_.checkpoints) {
       const FormatDriver& driver = driver_of(checkpoint.location.format);
@@ -32,15 +32,19 @@ class Surveyor {
         live.insert(checkpoint.commit_point);
         live.insert(checkpoint.shards.begin(), checkpoint.shards.end());
       }
-      // An index can name any file.
+      // An index can name any file. One in another folder may be another model's, whose index we do not see.
       std::erase_if(checkpoint.shards, [&](const std::string& shard) {
-        return !checkpoint.is_foreign && origin_of(shard, driver, checkpoint.commit_point) == ShardOrigin::kForeign;
+        return !checkpoint.is_foreign && (folder_of(shard) != folder_of(at_.path) ||
+                                          origin_of(shard, driver, checkpoint.commit_point) == ShardOrigin::kForeign);
       });
     }
     for (const FolderFile& file : at_.files) {
       if (!live.contains(file.path)) {
         add(file);
       }
+    }
+    if (!meta_suffix.empty()) {
+      add_graph(at_.path + "." + std::string(meta_suffix));
     }
     return std::move(survey_);
   }
@@ -67,6 +71,22 @@ class Surveyor {
     }
   }
 
+  void add_graph(const std::string& path) {
+    const std::optional<FileStatus> status = storage_.status(path);
+    bool is_like_graph = false;
+    // A MetaGraphDef starts with its first or second field.
+    const auto is_checkpoint = [&](const FileHead& file) {
+      is_like_graph = file.is_blank() || file.bytes.starts_with('\x0a') || file.bytes.starts_with('\x12');
+      const FormatDriver* driver = recognise(file);
+      return driver != nullptr && driver->writer != nullptr;
+    };
+    if (status && !status->is_folder && !test_file(storage_, path, is_checkpoint)) {
+      survey_.loose.push_back({{path, FileRole::kGraph, at_.path},
+                               *status,
+                               is_like_graph ? ShardOrigin::kThisPath : ShardOrigin::kUnknown});
+    }
+  }
+
   void add_parts(const std::string& folder) {
     bool holds_only_parts = true;
     for (const std::string& path : paths_in_folder(storage_, folder)) {
@@ -90,7 +110,10 @@ class Surveyor {
     if (scheme.origin == nullptr) {
       return ShardOrigin::kThisPath;
     }
-    const auto is_another = [&](const std::string& other) { return other != index; };
+    const auto is_another = [&](const std::string& other) {
+      // A link to the index is the same index.
+      return other != index && (index.empty() || storage_.canonical(other) != storage_.canonical(index));
+    };
     if (!scheme.free_index_ending.empty() && std::ranges::any_of(inventory_.indexes_naming(shard), is_another)) {
       return ShardOrigin::kForeign;
     }
@@ -132,8 +155,9 @@ const StoredCheckpoint* PathSurvey::whole() const {
   return !checkpoints.empty() && !checkpoints[0].is_foreign && checkpoints[0].complete() ? checkpoints.data() : nullptr;
 }
 
-PathSurvey survey_path(const Inventory& inventory, const std::string& save_path, bool is_stale) {
-  return Surveyor(inventory, save_path, is_stale).survey();
+PathSurvey survey_path(const Inventory& inventory, const std::string& save_path, bool is_stale,
+                       std::string_view meta_suffix) {
+  return Surveyor(inventory, save_path, is_stale).survey(meta_suffix);
 }
 
 std::string owner_of_shard(const Inventory& inventory, const std::string& save_path) {

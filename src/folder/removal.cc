@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "formats/table.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -13,8 +11,8 @@
 namespace tensorkeep {
 
 void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey& survey,
-                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, std::string_view meta_suffix,
-                        bool voids_markers, bool durable) {
+                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, bool voids_markers,
+                        bool durable) {
   Evidence evidence{
       .holds_lock = true, .dead_holder = lock.dead_holder(), .is_superseded = true, .voids_markers = voids_markers};
   for (const StoredCheckpoint& checkpoint : survey.checkpoints) {
@@ -23,17 +21,6 @@ void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey
     } else if (!checkpoint.is_foreign) {
       evidence.is_superseded = evidence.voids_markers = false;
     }
-  }
-  // Other programs have files of that ending too, so it goes only with files of a checkpoint.
-  const auto is_ours = [](const StoredCheckpoint& one) { return !one.is_foreign; };
-  const auto is_data = [](const LooseFile& file) {
-    return file.name.role == FileRole::kShard && file.origin != ShardOrigin::kForeign;
-  };
-  if (const std::string meta = fmt::format("{}.{}", survey.path, meta_suffix);
-      !meta_suffix.empty() &&
-      (std::ranges::any_of(survey.checkpoints, is_ours) || std::ranges::any_of(survey.loose, is_data)) &&
-      is_file(storage, meta)) {
-    evidence.meta = meta;
   }
   remove_obsolete(storage, judge_files(survey, evidence), durable);
 }
@@ -97,8 +84,8 @@ void train::remove_checkpoint(std::string_view path, const RemoveOptions& option
   const auto is_meant = [&](const StoredCheckpoint& one) {
     return path == save_path || base_name(one.location.path) == base_name(path);
   };
-  remove_checkpoints(*storage, lock, survey_path(inventory, save_path), is_meant, options.meta_graph_suffix, true,
-                     options.durable);
+  remove_checkpoints(*storage, lock, survey_path(inventory, save_path, false, options.meta_graph_suffix), is_meant,
+                     true, options.durable);
 }
 
 }  // namespace tensorkeep

@@ -9,11 +9,11 @@
 /// Deleting a checkpoint, and what sharded saves gather on the way to one.
 namespace tensorkeep {
 
-/// Removes the checkpoints of `survey` that pass `is_unwanted`, with what dead saves left there. Their notes, and the
-/// file `P.<meta_suffix>` unless that suffix is empty, go with the last of them. `lock` is the path's.
+/// Removes the checkpoints of `survey` that pass `is_unwanted`, with what dead saves left there. Their notes and their
+/// graph go with the last of them. `lock` is the path's.
 void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey& survey,
-                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, std::string_view meta_suffix,
-                        bool voids_markers, bool durable);
+                        const std::function<bool(const StoredCheckpoint&)>& is_unwanted, bool voids_markers,
+                        bool durable);
 
 /// If the lock of the save path is a dead holder's, takes it and sweeps the path.
 void clear_dead_save(const Inventory& inventory, const std::string& save_path, bool durable);

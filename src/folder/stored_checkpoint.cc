@@ -101,33 +101,38 @@ std::optional<StoredCheckpoint> examine_shard_set(Storage& storage, Location loc
 
 std::optional<StoredCheckpoint> examine_checkpoint(Storage& storage, const std::string& path) try {
   const FileTest exists = [&](const std::string& file) { return is_file(storage, file); };
-  // The order is that in which formats answer to a path: those that are never one file, the file, and the others.
-  for (const bool is_before_file : {true, false}) {
-    for (const FormatDriver* driver : all_drivers()) {
-      if (driver->shards == nullptr || (driver->recognises == nullptr) != is_before_file) {
-        continue;
-      }
-      if (const std::string index = index_path_of(*driver, path); !index.empty()) {
-        if (exists(index)) {
-          return examine_index(storage, driver->shards->location(path, 0), index, exists);
+  for (const auto& [form, driver] : answering_order()) {
+    if (form == Form::kFile) {
+      if (exists(path)) {
+        StoredCheckpoint found = examine_file(storage, path, exists);
+        // The file of one checkpoint is not another checkpoint.
+        const FileRole role = parse_file_name(path).role;
+        if (role != FileRole::kPlain && role != FileRole::kShard && save_path_of(path) == path) {
+          found.defect = path + " is not a checkpoint by itself";
         }
-      } else if (const std::optional<ShardName> set = driver->shards->parse_location(path)) {
+        return found;
+      }
+    } else if (form == Form::kShardsAlone) {
+      if (const std::optional<ShardName> set = driver->shards->parse_location(path)) {
         return examine_shard_set(storage, driver->shards->location(set->prefix, set->count), exists);
       }
-    }
-    if (is_before_file && exists(path)) {
-      // The file of one checkpoint is not another checkpoint.
-      StoredCheckpoint found = examine_file(storage, path, exists);
-      const FileRole role = parse_file_name(path).role;
-      if (role != FileRole::kPlain && role != FileRole::kShard && save_path_of(path) == path) {
-        found.defect = path + " is not a checkpoint by itself";
-      }
-      return found;
+    } else if (const std::string index = index_path_of(*driver, path); exists(index)) {
+      return examine_index(storage, driver->shards->location(path, 0), index, exists);
     }
   }
   return std::nullopt;
 } catch (const NotFoundError&) {
   return std::nullopt;
+}
+
+std::vector<std::string> shards_if_readable(Storage& storage, const ShardScheme& scheme, const std::string& index) {
+  try {
+    return is_file(storage, index) ? scheme.read_index(storage, index, false) : std::vector<std::string>();
+  } catch (const CorruptError&) {
+    return {};
+  } catch (const UnsupportedError&) {
+    return {};
+  }
 }
 
 double time_of(Storage& storage, const StoredCheckpoint& checkpoint) {

@@ -41,6 +41,24 @@ const FormatDriver* first_driver(const Predicate& fits) {
 
 std::span<const FormatDriver* const> all_drivers() { return kDrivers; }
 
+Form form_of(const FormatDriver& driver, bool is_one_file) {
+  return is_one_file                           ? Form::kFile
+         : driver.has_bare_data()              ? Form::kIndexWithBareData
+         : driver.shards->index_suffix.empty() ? Form::kShardsAlone
+                                               : Form::kIndexWithShards;
+}
+
+std::vector<std::pair<Form, const FormatDriver*>> answering_order() {
+  std::vector<std::pair<Form, const FormatDriver*>> order = {{Form::kFile, nullptr}};
+  for (const FormatDriver* driver : kDrivers) {
+    if (driver->shards != nullptr) {
+      order.emplace_back(form_of(*driver, false), driver);
+    }
+  }
+  std::ranges::stable_sort(order, {}, [](const auto& one) { return one.first; });
+  return order;
+}
+
 const FormatDriver& driver_of(Format format) {
   if (const FormatDriver* found = first_driver([&](const FormatDriver& driver) { return driver.format == format; })) {
     return *found;

@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "engine/driver.h"
 
@@ -12,6 +14,24 @@ namespace tensorkeep {
 
 /// In the order in which they are asked about a name or a file.
 std::span<const FormatDriver* const> all_drivers();
+
+/// The forms in which a checkpoint can lie at a path `P`, in the order in which they answer to it.
+enum class Form {
+  /// Such as `P.index`.
+  kIndexWithBareData,
+  /// `P` itself, in any format.
+  kFile,
+  /// Such as `P.index.json`.
+  kIndexWithShards,
+  /// Such as `P-00000-of-00002`.
+  kShardsAlone,
+};
+
+Form form_of(const FormatDriver& driver, bool is_one_file);
+
+/// Each form with each driver that has it, in the order in which they answer to a path, for readers and writers alike.
+/// Form::kFile comes once, with no driver, since there the contents decide.
+std::vector<std::pair<Form, const FormatDriver*>> answering_order();
 
 const FormatDriver& driver_of(Format format);
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <functional>
 
@@ -57,6 +58,14 @@ void change_keep_notes(Storage& storage, const std::string& checkpoint, const St
   }
   std::for_each(paths.begin() + (notes.empty() ? 0 : 1), paths.end(),
                 [&](const std::string& path) { storage.remove(path); });
+}
+
+/// Whether a series began a save to the checkpoint's path after it was written, and is still at it.
+bool is_about_to_be_overwritten(Storage& storage, const std::string& checkpoint) {
+  const std::string lock = lock_path(marker_path(save_path_of(checkpoint)));
+  const std::optional<FileStatus> taken = storage.status(lock);
+  const std::optional<StoredCheckpoint> found = taken ? examine_checkpoint(storage, checkpoint) : std::nullopt;
+  return taken && found && time_of(storage, *found) < time_of_lock(storage, *taken) && storage.is_locked(lock);
 }
 
 PathLock lock_for_notes(Storage& storage, const std::string& checkpoint) {
@@ -125,6 +134,10 @@ void set_pinned(Storage& storage, const std::string& checkpoint, bool pinned, co
   }
   if (options.durable) {
     storage.sync_folder(folder_of(checkpoint));
+  }
+  if (pinned && is_about_to_be_overwritten(storage, checkpoint)) {
+    throw IoError(fmt::format("{}: a save that is running may overwrite it; pin it once that has ended", checkpoint),
+                  EBUSY);
   }
 }
 

@@ -33,7 +33,7 @@ void add_keep_notes(Storage& storage, const std::string& checkpoint, const KeepN
 void forget_metric(Storage& storage, const std::string& checkpoint, const StateFileOptions& options);
 
 /// Once it has returned, no retention deletes a pinned checkpoint, not even one that is under way. Throws NotFoundError
-/// if there is no checkpoint at that very path.
+/// if there is no checkpoint at that very path, and IoError with EBUSY if a series is about to overwrite it.
 void set_pinned(Storage& storage, const std::string& checkpoint, bool pinned, const StateFileOptions& options);
 
 }  // namespace tensorkeep::train

@@ -138,12 +138,15 @@ void ManagedFolder::load() {
 
 /// Retention gets what TensorFlow's manager would delete in time: the entries that were saved after the last preserved
 /// checkpoint. A Saver's entries have no times, and so stay. To these come the checkpoints that this manager had in
-/// hand before, and those whose notes show that a manager has.
+/// hand before, and those whose metric shows that a manager has. One that is listed only for its pin has the time 0,
+/// and is let go again with that pin.
 void ManagedFolder::take_charge(bool is_trusted) {
   const double now = retention_.rules.clock();
   std::map<std::string, double> ours;
   for (const KeptCheckpoint& kept : retention_.kept) {
-    ours.emplace(base_name(kept.path), kept.time);
+    if (kept.time != 0) {
+      ours.emplace(base_name(kept.path), kept.time);
+    }
   }
   if (is_trusted && (state_->last_preserved != 0 || ours.empty())) {
     retention_.last_preserved = std::min(now, state_->last_preserved);
@@ -166,7 +169,7 @@ void ManagedFolder::take_charge(bool is_trusted) {
         notes.pinned || (notes.metric && (!is_trusted || keep_best_ == 0 || std::ranges::count(best, path) != 0));
     const auto known = ours.find(base_name(path));
     if ((is_noted || known != ours.end()) && !is_listed.contains(base_name(path))) {
-      retention_.kept.push_back({path, known != ours.end() ? known->second : now});
+      retention_.kept.push_back({path, known != ours.end() ? known->second : notes.metric ? now : 0});
     }
   }
   retention_.kept.insert(retention_.kept.end(), entries.begin(), entries.end());
@@ -285,11 +288,10 @@ void ManagedFolder::refuse_to_lose(const std::string& path, const KeepNotes& not
   if (damaged_.contains(base_name(path))) {
     return;
   }
-  const KeepNotes old = notes_on(path);
-  if (old.pinned) {
+  if (!is_dead_attempt(path) && std::ranges::count(on_disk_, path) != 0) {
     refuse_to_overwrite_pin(series_.storage(), path, io());
   }
-  const double before = old.metric.value_or(NAN);
+  const double before = notes_on(path).metric.value_or(NAN);
   const double now = notes.metric.value_or(NAN);
   if (std::ranges::count(best_, path) != 0 && !(higher_is_better_ ? now >= before : now <= before)) {
     throw InvalidArgumentError(
@@ -299,13 +301,14 @@ void ManagedFolder::refuse_to_lose(const std::string& path, const KeepNotes& not
 }
 
 void ManagedFolder::save(const std::string& path, const KeepNotes& notes, const std::function<void()>& write) {
-  refuse_to_lose(path, notes);
   if (std::ranges::count(on_disk_, path) == 0) {
     unrecorded_ = path;
   }
   std::vector<std::string> ranked;
   std::set<std::string> best;
   const auto write_and_rank = [&] {
+    // Only now that the save shows in the folder, so that a pin is either seen here or sees the save.
+    refuse_to_lose(path, notes);
     write();
     damaged_.erase(base_name(path));
     dead_attempts_.erase(base_name(path));
@@ -323,7 +326,7 @@ void ManagedFolder::save(const std::string& path, const KeepNotes& notes, const 
     // A manager that was restarted without keep_best cannot tell which are the best, so it keeps all that may be.
     const bool is_best = keep_best_ == 0 ? notes_on(other).metric.has_value() : best.contains(other);
     return damaged_.contains(base_name(other)) ? RetentionClass::kDamaged
-           : is_best                           ? RetentionClass::kProtected
+           : is_best || notes_on(other).pinned ? RetentionClass::kProtected
                                                : RetentionClass::kOrdinary;
   };
   series_.save({.prefix = path, .notes = notes, .class_of = class_of, .listed = &inventory_.value()}, retention_,

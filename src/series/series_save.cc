@@ -120,7 +120,7 @@ void SeriesSave::resolve_marker(const Inventory& inventory, const std::string& p
   if (!lock || !marked) {
     return;
   }
-  PathSurvey survey = survey_path(inventory, prefix, true);
+  PathSurvey survey = survey_path(inventory, prefix, true, series_.options().meta_graph_suffix);
   MarkerVerdict verdict = judge_marker(storage_, series_.state(), survey, marked->modified);
   // Doubt about its own step would block a save for good, as in a copy of the folder, whose times are new.
   const bool is_own = prefix == prefix_;
@@ -141,10 +141,6 @@ void SeriesSave::resolve_marker(const Inventory& inventory, const std::string& p
       has_orphan = true;
       orphans_.push_back(checkpoint.location.path);
     }
-  }
-  const std::string& suffix = series_.options().meta_graph_suffix;
-  if (evidence.is_marked && !suffix.empty() && is_file(storage_, prefix + "." + suffix)) {
-    evidence.meta = prefix + "." + suffix;
   }
   sweep(storage_, survey, evidence, options_.durable);
   if (!has_orphan) {
@@ -222,8 +218,8 @@ void SeriesSave::remove_if_marked(const std::string& path) {
   const auto is_meant = [&](const StoredCheckpoint& one) {
     return is_series_checkpoint(one) && base_name(one.location.path) == base_name(path);
   };
-  remove_checkpoints(storage_, lock, survey_path(*inventory_, prefix, true), is_meant,
-                     series_.options().meta_graph_suffix, false, options_.durable);
+  remove_checkpoints(storage_, lock, survey_path(*inventory_, prefix, true, series_.options().meta_graph_suffix),
+                     is_meant, false, options_.durable);
 }
 
 std::string SeriesSave::marker_of(const std::string& path) const {

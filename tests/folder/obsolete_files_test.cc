@@ -66,11 +66,12 @@ TEST(JudgeFiles, DataBesideABrokenCheckpointAndFilesThatAreNeededStay) {
 }
 
 TEST(JudgeFiles, HiddenCheckpointsGoFirstThenTheDataAndLastWhatDescribesIt) {
-  const PathSurvey survey{
-      "m", {whole_bundle(), {{Format::kV1, "m"}, "m"}}, {loose("m.tk-keep"), loose("m.tk-unlisted")}};
-  EXPECT_THAT(removals(survey, {.unwanted = {"m", "m.index"}, .voids_markers = true, .meta = "m.meta"}),
+  const PathSurvey survey{"m",
+                          {whole_bundle(), {{Format::kV1, "m"}, "m"}},
+                          {loose("m.tk-keep"), loose("m.tk-unlisted"), {{"m.meta", FileRole::kGraph}, {}}}};
+  EXPECT_THAT(removals(survey, {.unwanted = {"m", "m.index"}, .voids_markers = true}),
               ElementsAre("m", "m.index", "m.data-00000-of-00001", "m.meta", "m.tk-keep", "m.tk-unlisted"));
-  EXPECT_THAT(removals(survey, {.unwanted = {"m"}, .meta = "m.meta"}), ElementsAre("m"));
+  EXPECT_THAT(removals(survey, {.unwanted = {"m"}}), ElementsAre("m"));
 }
 
 TEST(FileNames, LeadToTheirSavePath) {

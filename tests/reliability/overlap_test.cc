@@ -1,6 +1,7 @@
 // Saves and reads of one checkpoint that overlap in time.
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include <atomic>
 #include <cerrno>
@@ -140,7 +141,12 @@ TEST(AReader, KeepsItsCheckpointThroughOverwriteAndRetention) {
 
 // With more shards than it keeps open it cannot keep them all, and unchecked reads have no checksum to tell it so.
 TEST(AReader, OfVeryManyShardsNeverReturnsValuesOfALaterSave) {
-  constexpr int kShards = FileTable::kMostOpen + 2;
+  constexpr int kShards = 66;
+  rlimit limit{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+  const std::unique_ptr<rlimit, void (*)(rlimit*)> restore(&limit, [](rlimit* old) { setrlimit(RLIMIT_NOFILE, old); });
+  const rlimit lowered{kShards, limit.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &lowered), 0);
   for (const Format format : {Format::kV1, Format::kV2, Format::kSafetensors}) {
     SimulatedDisk disk;
     const auto save = [&](float value) {

@@ -45,7 +45,8 @@ bool try_failing_save(const Scenario& scenario, const DiskImage& start, StepFail
   disk.before_step = disk.after_step = nullptr;
   disk.keeps_lock_files = false;
   const std::string fault = fault_of_next_save(site_on(disk), scenario, scenario.new_version());
-  EXPECT_TRUE(fault.empty() || (scenario.may_strand_shards && fault.starts_with("the next save left model-0000")))
+  EXPECT_TRUE(fault.empty() || (scenario.may_strand_shards && fault.starts_with("the next save left model") &&
+                                fault.find("-of-") != std::string::npos))
       << fault << "; " << scenario.name << ", failure " << static_cast<int>(failure) << " at step " << step;
   return steps > step;
 }

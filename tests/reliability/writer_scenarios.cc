@@ -25,8 +25,6 @@ LoadVersion by_reader(const std::string& name) {
   };
 }
 
-bool has_shards_of_use_alone(const WriteOptions& how) { return how.shards > 0 && how.format != Format::kV2; }
-
 /// Saves to `name` with `next`, over what `first` saved there if it is given.
 Scenario writer_scenario(std::string title, const std::string& name, const std::optional<WriteOptions>& first,
                          const WriteOptions& next, DiskKind disk = DiskKind::kFileSystem) {
@@ -40,7 +38,7 @@ Scenario writer_scenario(std::string title, const std::string& name, const std::
           .disk = disk,
           .overwrites = !is_sharded_v1,
           .may_strand_shards =
-              first && name == "model" && (has_shards_of_use_alone(*first) || has_shards_of_use_alone(next))};
+              first && (first->format != next.format || (first->format == Format::kV1 && first->shards > 0))};
 }
 
 }  // namespace

@@ -22,8 +22,6 @@ namespace tensorkeep {
 /// overwrite or a removal, but never more of them than fit the process's limit. Any number of threads may use it.
 class FileTable {
  public:
-  static constexpr std::size_t kMostOpen = 64;
-
   /// `path_of` names a shard.
   FileTable(std::shared_ptr<Storage> storage, std::function<std::string(std::uint32_t)> path_of)
       : storage_(std::move(storage)), path_of_(std::move(path_of)) {}

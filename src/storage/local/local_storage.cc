@@ -28,7 +28,7 @@ class LocalStorage : public Storage {
     if (stat(or_current_folder(path).c_str(), &found) == 0) {
       return to_file_status(found);
     }
-    if (means_absent(errno) || errno == ENAMETOOLONG) {
+    if (means_absent(errno) || errno == ENAMETOOLONG || errno == ELOOP) {
       return std::nullopt;
     }
     throw_system_error(path, "look up");

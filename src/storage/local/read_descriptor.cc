@@ -81,7 +81,8 @@ std::shared_ptr<const Descriptor> ReadDescriptor::open(const std::string& name, 
   }
   if (!S_ISREG(found.st_mode)) {
     throw IoError(
-        fmt::format("{}: cannot open: it is {}", path_, S_ISDIR(found.st_mode) ? "a folder" : "not a regular file"));
+        fmt::format("{}: cannot open: it is {}", path_, S_ISDIR(found.st_mode) ? "a folder" : "not a regular file"),
+        S_ISDIR(found.st_mode) ? EISDIR : ENXIO);
   }
   status = to_file_status(found);
   return std::make_shared<const Descriptor>(std::move(descriptor));

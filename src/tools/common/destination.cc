@@ -35,12 +35,13 @@ std::set<std::string> files_in_the_way(Storage& storage, const std::string& path
   }
   const std::set<std::string> leftovers = obsolete_paths(judge_files(survey, evidence));
   evidence.is_superseded = true;
+  evidence.new_format = driver.format;
   for (const StoredCheckpoint& old : survey.checkpoints) {
     evidence.unwanted.insert(old.commit_point);
   }
   std::set<std::string> files = obsolete_paths(judge_files(survey, evidence));
   std::erase_if(files, [&](const std::string& file) { return leftovers.contains(file); });
-  if (driver.recognises != nullptr && inventory.has(path)) {
+  if (!driver.has_bare_data() && inventory.has(path)) {
     files.insert(path);
   }
   return files;
@@ -52,7 +53,7 @@ std::set<std::string> canonical_files_of(const Reader& source) {
   const FileTable& table = checkpoint.source().files();
   std::vector<std::string> paths = checkpoint.location().files;
   const FormatDriver& driver = driver_of(source.format());
-  paths.push_back(driver.recognises == nullptr ? index_path_of(driver, source.path()) : source.path());
+  paths.push_back(driver.has_bare_data() ? index_path_of(driver, source.path()) : source.path());
   for (const auto& [shard, size] : needed_file_sizes(source)) {
     paths.push_back(table.path(shard));
   }

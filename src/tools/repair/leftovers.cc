@@ -74,7 +74,7 @@ class LeftoverClearer {
                                    save->renames.begin()->first);
       } else if (!dead_lock(lock_path(path)) && std::ranges::any_of(save->files, is_recent)) {
         step.reason += ", but " + too_recent();
-      } else if (!options_.apply || (announce() && finish_save(storage_, inventory(), at, *save, options_.io))) {
+      } else if (!options_.apply || finish(at, *save)) {
         step.action = Action::kFinish;
         has_changed = has_changed || options_.apply;
       }
@@ -86,6 +86,14 @@ class LeftoverClearer {
     return has_changed;
   }
 
+  bool finish(const PathFiles& at, const UnfinishedSave& save) {
+    announce();
+    return finish_save(storage_, inventory(), at, save, options_.io);
+  }
+
+  /// Only a marker can condemn a graph here, so no other is worth a look.
+  static std::string_view meta_suffix(const PathFiles& at) { return at.has(FileRole::kMarker) ? "meta" : ""; }
+
   void clear_path(const PathFiles& at) {
     std::vector<std::string> dead_locks;
     for (const FolderFile& file : at.files) {
@@ -93,10 +101,10 @@ class LeftoverClearer {
         dead_locks.push_back(file.path);
       }
     }
-    std::vector<Verdict> verdicts = judge(survey_path(inventory(), at.path), dead_lock(lock_path(at.path)));
+    std::vector<Verdict> verdicts =
+        judge(survey_path(inventory(), at.path, false, meta_suffix(at)), dead_lock(lock_path(at.path)));
     const bool has_work = !dead_locks.empty() || std::ranges::any_of(verdicts, &Verdict::is_obsolete);
-    if (options_.apply && has_work && announce() && at.path != tidy_path(folder_) &&
-        !apply(at.path, dead_locks, verdicts)) {
+    if (options_.apply && has_work && !apply(at.path, dead_locks, verdicts)) {
       keep_running(at.path);
       return;
     }
@@ -111,6 +119,10 @@ class LeftoverClearer {
 
   /// Returns false if a save has begun meanwhile. Releasing a lock removes its file.
   bool apply(const std::string& path, const std::vector<std::string>& dead_locks, std::vector<Verdict>& verdicts) {
+    announce();
+    if (path == tidy_path(folder_)) {
+      return true;
+    }
     std::vector<std::unique_ptr<StorageLock>> held;
     for (const std::string& lock : dead_locks) {
       if (lock != lock_path(path) && !held.emplace_back(storage_->try_lock(lock))) {
@@ -122,7 +134,7 @@ class LeftoverClearer {
       return false;
     }
     // A whole save may have come and gone since the first look, and one that died may not have synced its index.
-    verdicts = judge(survey_path(inventory(), path, true), lock->dead_holder());
+    verdicts = judge(survey_path(inventory(), path, true, meta_suffix(inventory().at(path))), lock->dead_holder());
     storage_->sync_folder(folder_);
     remove_obsolete(*storage_, verdicts, true);
     return true;
@@ -165,9 +177,6 @@ class LeftoverClearer {
       is_orphan = is_orphan || (verdict == train::MarkerVerdict::kUnlisted && survey.whole() != nullptr);
     }
     evidence.voids_markers = evidence.voids_markers && !is_orphan;
-    if (evidence.is_marked && inventory().has(survey.path + ".meta")) {
-      evidence.meta = survey.path + ".meta";
-    }
   }
 
   const FolderState& state(const std::string& name) {
@@ -205,11 +214,10 @@ class LeftoverClearer {
   }
 
   /// Tells saves that the locks which we are about to take are not another save's, so that they wait for them.
-  bool announce() {
+  void announce() {
     if (!own_lock_) {
       own_lock_.emplace(*storage_, tidy_path(folder_), PathLock::Wait::kForAnyone);
     }
-    return true;
   }
 
   std::shared_ptr<Storage> storage_;

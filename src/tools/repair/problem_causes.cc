@@ -57,7 +57,7 @@ bool looks_like_another_save(const FileEvidence& evidence) {
 
 Problem judge_failed_pieces(Storage& storage, const FormatDriver& driver, const FileEvidence& evidence) {
   // Nothing in bare data ties it to its index.
-  const bool is_bare = driver.recognises == nullptr;
+  const bool is_bare = driver.has_bare_data();
   if (evidence.storage_failed) {
     return {Problem::Kind::kDamaged, evidence.path, evidence.first_failure,
             "check the permissions, the disk or the connection, and try again"};
@@ -121,7 +121,7 @@ Problem judge_unopened_file(Storage& storage, const std::string& path, const For
   }
   const bool is_corrupt = dynamic_cast<const CorruptError*>(&error) != nullptr;
   const auto is_cut_short = [&](const FileHead& file) {
-    return (driver.recognises == nullptr || driver.recognises(file)) && driver.is_cut_short(file);
+    return (driver.has_bare_data() || driver.recognises(file)) && driver.is_cut_short(file);
   };
   if (is_corrupt && driver.is_cut_short != nullptr && is_file(storage, path) &&
       test_file(storage, path, is_cut_short)) {

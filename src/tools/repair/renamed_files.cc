@@ -55,7 +55,7 @@ bool fits(const std::shared_ptr<Storage>& storage, const Location& location, con
 /// The sizes that the files of bare data must have, by path.
 std::map<std::string, std::uint64_t> expected_sizes(const std::shared_ptr<Storage>& storage, const Location& location) {
   std::map<std::string, std::uint64_t> sizes;
-  if (driver_of(location.format).recognises == nullptr) {
+  if (driver_of(location.format).has_bare_data()) {
     const Reader reader = OpenCheckpoint::open(storage, location, {});
     for (const auto& [file, size] : needed_file_sizes(reader)) {
       sizes[OpenCheckpoint::of(reader).source().files().path(file)] = size;

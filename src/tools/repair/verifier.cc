@@ -33,9 +33,9 @@ std::optional<Error> error_from(const Action& action) {
 
 std::string commit_point_of(const Location& location) {
   const FormatDriver& driver = driver_of(location.format);
-  return driver.recognises == nullptr ? index_path_of(driver, location.path)
-         : location.files.empty()     ? location.path
-                                      : location.files[0];
+  return driver.has_bare_data()   ? index_path_of(driver, location.path)
+         : location.files.empty() ? location.path
+                                  : location.files[0];
 }
 
 void make_problem_printable(Problem& problem) {
@@ -125,7 +125,7 @@ void Verifier::open(Location location) {
     report_.problems.push_back(judge_unopened_file(*storage_, commit_point_of(location), driver, error));
     // What befell an index has often befallen its bare data too.
     for (const FolderFile& file :
-         driver.recognises == nullptr ? inventory().at(location.path).files : std::vector<FolderFile>()) {
+         driver.has_bare_data() ? inventory().at(location.path).files : std::vector<FolderFile>()) {
       if (std::optional<Problem> problem =
               file.role == FileRole::kShard ? judge_foreign_file(*storage_, file.path) : std::nullopt) {
         report_.problems.push_back(std::move(*problem));
@@ -227,9 +227,8 @@ Verification Verifier::check() {
     report_.intact_bytes += tensor->bytes;
     const Source& source = OpenCheckpoint::of(*reader_).source();
     const std::span<const format::Piece> pieces = source.catalogue().pieces(tensor - reader_->tensors().data());
-    const bool is_checked = driver_of(report_.format).checks_blocks ||
-                            driver_of(report_.format).recognises == nullptr || pieces[0].checksums.whole ||
-                            source.has_outer_checksum(pieces[0]);
+    const bool is_checked = driver_of(report_.format).checks_blocks || driver_of(report_.format).has_bare_data() ||
+                            pieces[0].checksums.whole || source.has_outer_checksum(pieces[0]);
     report_.unchecked += is_checked ? 0 : 1;
   }
   if (!report_.problems.empty()) {

@@ -181,7 +181,26 @@ def test_removal_takes_every_file_of_any_format(tmp_path, options):
             (tmp_path / name).touch()
         assert train.checkpoint_exists(returned)
         train.remove_checkpoint(returned if spelling == "as returned" else tmp_path / "p")
-        assert not os.listdir(tmp_path)
+        assert os.listdir(tmp_path) == (["p.meta"] if options.get("format") == "safetensors" else [])
+
+
+def test_loose_files_that_are_named_like_another_formats_stay(tmp_path):
+    (tmp_path / "p.data-00000-of-00001").write_text("mine")
+    save(tmp_path / "q", 1), save(tmp_path / "q.meta", 1, format="safetensors")
+    save(tmp_path / "p", 1, format="safetensors")
+    tk.tidy(tmp_path, apply=True, older_than_minutes=0)
+    train.remove_checkpoint(tmp_path / "q")
+    assert sorted(os.listdir(tmp_path)) == ["p", "p.data-00000-of-00001", "q.meta"]
+
+
+@pytest.mark.filterwarnings("error::tensorkeep.CheckpointWarning")
+def test_files_that_cannot_be_opened_are_no_checkpoints(tmp_path):
+    os.mkfifo(tmp_path / "pipe.index.json"), os.mkfifo(tmp_path / "ckpt-9")
+    (tmp_path / "loop.json").symlink_to("loop.json")
+    for value in (1, 2):
+        save(tmp_path / "m.safetensors", value, shards=2)
+    assert tk.load(tmp_path)["a"][0] == 2
+    assert manage(tmp_path).save().endswith("ckpt-1")
 
 
 @pytest.mark.parametrize("options", [kind for kind in KINDS if kind != {"format": "v1", "shards": 2}])

@@ -67,6 +67,21 @@ def test_an_index_cannot_have_another_file_deleted(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["config.json", USUAL % 2, "model.safetensors"]
 
 
+def test_shards_in_another_folder_outlive_an_index_that_names_them(tmp_path):
+    (tmp_path / "base").mkdir()
+    publish(tmp_path / "base")
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": {"a": f"base/{USUAL % 1}"}}))
+    tk.save(tmp_path / "model.safetensors", {"a": 1})
+    assert tk.verify(tmp_path / "base").ok
+
+
+def test_a_copy_of_the_index_or_one_without_shards_is_no_second_model(tmp_path):
+    publish(tmp_path)
+    (tmp_path / "index.copy.json").write_bytes((tmp_path / INDEX).read_bytes())
+    (tmp_path / "model.safetensors.index.fp16.json").write_text('{"weight_map": {"a": "absent.safetensors"}}')
+    assert tk.open(tmp_path).path == tk.open(tmp_path / (USUAL % 1)).path == str(tmp_path / INDEX)
+
+
 def test_a_tensor_that_the_index_omits_is_reported_and_salvaged(tmp_path):
     publish(tmp_path, weight_map={"a": USUAL % 1, "b": USUAL % 1, "c": USUAL % 2})
     with pytest.warns(tk.CheckpointWarning, match="does not list.*'d'"):

@@ -94,6 +94,27 @@ def test_a_pin_and_a_metric_go_with_their_save(tmp_path, replace):
     assert (manager.pinned_checkpoints, manager.best_checkpoints, list(tmp_path.glob("*.tk-keep"))) == ([], [], [])
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_checkpoint_that_retention_had_let_go_outlives_a_pin(tmp_path, restarts):
+    filled(tmp_path, 1)
+    kept_for_good = train.Checkpoint().write(tmp_path / "ckpt-0")
+    manager = manage(tmp_path, 1)
+    for change in ("pin", "unpin"):
+        getattr(manager, change)(kept_for_good)
+        manager = manage(tmp_path, 1) if restarts else manager
+        manager.save()
+    assert (on_disk(tmp_path), numbers(manager.checkpoints)) == ([0, 3], [3])
+
+
+def test_a_pin_does_not_return_while_its_checkpoint_is_about_to_be_overwritten(tmp_path):
+    manager = filled(tmp_path, 1)
+    time.sleep(0.02)
+    with open(tmp_path / "ckpt-1.tk-unlisted.tk-lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(tk.IoError, match="may overwrite"):
+            manager.pin(manager.latest_checkpoint)
+
+
 def test_a_failed_deletion_is_tried_until_it_succeeds(tmp_path):
     manager = filled(tmp_path, 1, max_to_keep=1)
     with open(tmp_path / "ckpt-1.tk-lock", "w") as lock:
