@@ -42,7 +42,7 @@ PartsFolder::PartsFolder(Storage& storage, const std::string& save_path, bool du
     path_ = parts_folder_path(save_path, true);
     lock_.emplace(storage, path_);
   }
-  make_folders(storage, path_, durable);
+  storage.make_folder(path_);
 }
 
 PartsFolder::~PartsFolder() {
