@@ -57,7 +57,7 @@ std::string_view take_digits(std::string_view& text) {
 
 }  // namespace
 
-FolderFile parse_file_name(std::string path) {
+FolderFile parse_file_name(const std::string& path) {
   std::string_view rest = path;
   if (const std::string_view target = pending_target(rest); !target.empty()) {
     return unpublished(path, FileRole::kPending, std::string(target));

@@ -51,7 +51,7 @@ struct FolderFile {
   std::string target{};
 };
 
-FolderFile parse_file_name(std::string path);
+FolderFile parse_file_name(const std::string& path);
 
 std::string lock_path(std::string_view path);
 std::string notes_path(std::string_view save_path);

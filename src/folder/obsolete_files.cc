@@ -90,6 +90,10 @@ class Judge {
   }
 
   void judge_shard(const LooseFile& shard) {
+    if (evidence_.needed.contains(shard.name.path)) {
+      has_kept_shard_ = true;
+      return;
+    }
     const bool has_index = !shard.name.driver->shards->index_suffix.empty();
     const bool is_replaced = shard.origin == ShardOrigin::kThisPath;
     const Format format = shard.name.driver->format;
@@ -98,9 +102,7 @@ class Judge {
     const std::string what = !has_index  ? "a shard of a checkpoint that lacks others"
                              : is_unused ? "data that the index does not use"
                                          : "data with no index";
-    if (evidence_.needed.contains(shard.name.path)) {
-      has_kept_shard_ = true;
-    } else if (has_broken_survivor_) {
+    if (has_broken_survivor_) {
       // It may be what somebody still hopes to rescue.
       keep(shard, "the checkpoint does not use it, but lacks its own data or cannot be read");
     } else if (is_of_dead_save(shard) || (is_replaced && has_survivor_ && evidence_.dead_holder)) {
