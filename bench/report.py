@@ -8,9 +8,13 @@ import statistics
 from pathlib import Path
 from typing import TypedDict
 
-from model import PROBE, Contender, Reported, Row
+from model import OURS, PROBE, Contender, Reported, Row
 
 BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
+HEADING = (
+    "| Work | Who | Median, ms | Range, ms | Peak, MiB | Checksums | Syncs | Our speed | Target |\n"
+    "|---|---|--:|--:|--:|---|---|--:|---|\n"
+)
 CHARTED = re.compile(r"(bert|table|many): (warm load|cold load|unsynced save|synced save)")
 
 
@@ -63,31 +67,29 @@ def _verdict(goal: str, met: bool) -> str:
     return f"{goal}: {'met' if met else '**missed**'}"
 
 
-def table(results: list[RowResult]) -> str:
-    text = "| Work | Who | Median, ms | Range, ms | Peak, MiB | Checksums | Syncs | Our speed | Target |\n"
-    text += "|---|---|--:|--:|--:|---|---|--:|---|\n"
+def table_lines(result: RowResult) -> str:
+    text = ""
     switch = {True: "on", False: "off", None: ""}
-    for result in results:
-        ours = result["lines"][0]
-        for line in result["lines"]:
-            ratio = line["median"] / ours["median"]
-            verdicts = [line["note"]]
-            if line["target"] is not None:
-                verdicts.append(_verdict(f"{line['target']:.3g}×", ratio >= line["target"]))
-            if line is ours and result["limit_seconds"] is not None:
-                verdicts.append(_verdict(f"{result['limit_seconds']:g} s", line["median"] <= result["limit_seconds"]))
-            cells = [
-                f"**{result['title']}**" if line is ours else "",
-                line["name"],
-                _milliseconds(line["median"]),
-                f"{_milliseconds(line['fastest'])}–{_milliseconds(line['slowest'])}" if line["runs"] > 1 else "one run",
-                "" if line["peak_bytes"] is None else f"{line['peak_bytes'] / 2**20:,.0f}",
-                switch[line["checksums"]],
-                switch[line["synced"]],
-                "" if line is ours else f"{ratio:,.{2 if ratio < 10 else 0}f}×",
-                "; ".join(filter(None, verdicts)),
-            ]
-            text += f"| {' | '.join(cells)} |\n"
+    ours = result["lines"][0]
+    for line in result["lines"]:
+        ratio = line["median"] / ours["median"]
+        verdicts = [line["note"]]
+        if line["target"] is not None:
+            verdicts.append(_verdict(f"{line['target']:.3g}×", ratio >= line["target"]))
+        if line is ours and result["limit_seconds"] is not None:
+            verdicts.append(_verdict(f"{result['limit_seconds']:g} s", line["median"] <= result["limit_seconds"]))
+        cells = [
+            f"**{result['title']}**" if line is ours else "",
+            line["name"],
+            _milliseconds(line["median"]),
+            f"{_milliseconds(line['fastest'])}–{_milliseconds(line['slowest'])}" if line["runs"] > 1 else "one run",
+            "" if line["peak_bytes"] is None else f"{line['peak_bytes'] / 2**20:,.0f}",
+            switch[line["checksums"]],
+            switch[line["synced"]],
+            "" if line is ours else f"{ratio:,.{2 if ratio < 10 else 0}f}×",
+            "; ".join(filter(None, verdicts)),
+        ]
+        text += f"| {' | '.join(cells)} |\n"
     return text
 
 
@@ -102,24 +104,23 @@ def _machine() -> str:
     )
 
 
-def _draw_chart(results: list[RowResult], path: Path) -> None:
+def _draw_chart(rows: dict[str, str], path: Path) -> None:
     import matplotlib
 
     matplotlib.use("agg")
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8})
     from matplotlib import pyplot
 
-    charted = [result for result in results if CHARTED.fullmatch(result["title"])]
+    charted = [title for title in rows if CHARTED.fullmatch(title)]
     figure, panels = pyplot.subplots((len(charted) + 1) // 2, 2, figsize=(9, 0.85 * len(charted)), layout="constrained")
     for panel in panels.flat[len(charted) :]:
         panel.remove()
-    for panel, result in zip(panels.flat, charted, strict=False):
-        lines = result["lines"][::-1]
-        ours = result["lines"][0]
-        colours = ["#1f6feb" if line is ours else "#57606a" if line["name"] == PROBE else "#c4cbd3" for line in lines]
-        bars = panel.barh([line["name"] for line in lines], [1 / line["median"] for line in lines], color=colours)
-        panel.bar_label(bars, [f"{_milliseconds(line['median'])} ms" for line in lines], padding=3)
-        panel.set_title(result["title"], loc="left", fontweight="bold")
+    for panel, title in zip(panels.flat, charted, strict=False):
+        medians = dict(line.split(" | ")[1:3] for line in reversed(rows[title].splitlines()))
+        colours = [{OURS: "#1f6feb", PROBE: "#57606a"}.get(name, "#c4cbd3") for name in medians]
+        bars = panel.barh(list(medians), [1 / float(time.replace(",", "")) for time in medians.values()], color=colours)
+        panel.bar_label(bars, [f"{time} ms" for time in medians.values()], padding=3)
+        panel.set_title(title, loc="left", fontweight="bold")
         panel.set_xticks([])
         panel.margins(x=0.2)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
@@ -127,9 +128,15 @@ def _draw_chart(results: list[RowResult], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def write_docs(results: list[RowResult], docs: Path) -> None:
-    _draw_chart(results, docs / "performance.svg")
+def write_docs(result: RowResult, titles: list[str], docs: Path) -> None:
+    """Puts one result in the page, which keeps those of the other `titles`."""
     page = docs / "performance.md"
     head, _, rest = page.read_text().partition(BEGIN)
-    body = f"\n{_machine()}\n\n![The speed of each library, by workload](performance.svg)\n\n{table(results)}"
-    page.write_text(head + BEGIN + body + END + rest.partition(END)[2])
+    results, _, tail = rest.partition(END)
+    known = {row[1]: row[0] for row in re.finditer(r"\| \*\*(.*?)\*\* \|.*\n(?:\|  \|.*\n)*", results)}
+    known[result["title"]] = table_lines(result)
+    rows = {title: known[title] for title in titles if title in known}
+    if CHARTED.fullmatch(result["title"]):
+        _draw_chart(rows, docs / "performance.svg")
+    chart = "![The speed of each library, by workload](performance.svg)"
+    page.write_text(f"{head}{BEGIN}\n{_machine()}\n\n{chart}\n\n{HEADING}{''.join(rows.values())}{END}{tail}")

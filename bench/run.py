@@ -2,8 +2,8 @@
 
 import argparse
 import collections
+import dataclasses
 import importlib
-import json
 import os
 import re
 import shutil
@@ -17,7 +17,7 @@ from worker import Worker
 
 # Every module in suites/, with the headline rows first.
 SUITES = sorted((path.stem for path in (ROOT / "bench" / "suites").glob("[!_]*.py")), key=lambda n: (n != "engine", n))
-RESULTS = ROOT / "build" / "benchmark.json"
+OTHER_BUILD = "other-build"
 
 # A peer this slow is not a close call, so its first run is its only one.
 SLOW_SECONDS = 15
@@ -25,6 +25,8 @@ SLOW_SECONDS = 15
 
 def run_row(suite: str, row: Row, workers: dict[str, Worker], options: argparse.Namespace) -> report.RowResult:
     contenders = [row.contenders[0], *(one for one in row.contenders[1:] if re.search(options.peers, one.name))]
+    if options.beside:
+        contenders.append(dataclasses.replace(row.contenders[0], name=OTHER_BUILD))
     serving = {one.name: workers[one.name.split()[0].rstrip(",")] for one in contenders}
     scratch = Path(tempfile.mkdtemp(prefix="tensorkeep-bench-", dir=options.folder))
     try:
@@ -54,30 +56,29 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="timed runs of each contender, after one to warm up")
     parser.add_argument("--scale", type=float, default=1, help="shrink the workloads, to try a suite out")
     parser.add_argument("--folder", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="also run the tensorkeep that is built there")
     parser.add_argument("--write-docs", action="store_true", help="put the table and the chart in docs/performance.md")
     options = parser.parse_args()
-    if options.write_docs and (options.scale != 1 or options.peers):
-        parser.error("the docs hold only results at full scale, with all peers")
+    if options.write_docs and (options.scale != 1 or options.peers or options.beside):
+        parser.error("the docs hold only results at full scale, with all peers and no other build")
 
     sys.path.insert(0, str(ROOT / "python"))
     os.environ.update(PYTHONPATH=str(ROOT / "python"), TF_CPP_MIN_LOG_LEVEL="3")
     modules = [f"suites.{name}" for name in SUITES]
     rows = [(module, row) for module in modules for row in importlib.import_module(module).ROWS]
-    # With --only, the docs keep the latest results of the other rows.
-    results = json.loads(RESULTS.read_text()) if options.write_docs and RESULTS.exists() else {}
     workers: dict[str, Worker] = collections.defaultdict(Worker)
+    if options.beside:
+        workers[OTHER_BUILD] = Worker(options.beside.resolve())
     try:
         for module, row in rows:
             if re.search(options.only, f"{module.removeprefix('suites.')}: {row.title}"):
-                results[row.title] = run_row(module, row, workers, options)
-                print(report.table([results[row.title]]), flush=True)
+                result = run_row(module, row, workers, options)
+                print(report.HEADING + report.table_lines(result), flush=True)
                 if options.write_docs:
-                    RESULTS.write_text(json.dumps(results))
+                    report.write_docs(result, [row.title for _, row in rows], ROOT / "docs")
     finally:
         for worker in workers.values():
             worker.close()
-    if options.write_docs:
-        report.write_docs([results[row.title] for _, row in rows if row.title in results], ROOT / "docs")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,15 @@ import ctypes
 import gc
 import importlib
 import multiprocessing
+import os
 import re
+import sys
 import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import model
 from model import Reported, Setting, Trial, keep_warm, touch_free_memory
 
 _MOST_TOUCHED = 4 * 2**30
@@ -53,18 +56,20 @@ class _Runner:
         return measured
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, checkout: Path) -> None:
     import numpy  # noqa: F401  (before TensorFlow, or PyTorch may not find its C++ runtime)
 
+    sys.path.insert(0, str(checkout / "python"))
+    os.environ["PYTHONPATH"] = sys.path[0]
+    model.PROGRAMS = checkout / model.PROGRAMS.relative_to(model.ROOT)
     runners: dict[str, _Runner] = {}
     while (request := pipe.recv()) is not None:
         try:
             match request:
                 case ("prepare", suite, title, name, setting):
                     row = next(row for row in importlib.import_module(suite).ROWS if row.title == title)
-                    runners[name] = _Runner(
-                        next(one for one in row.contenders if one.name == name).prepare(setting), setting.folder
-                    )
+                    contender = next((one for one in row.contenders if one.name == name), row.contenders[0])
+                    runners[name] = _Runner(contender.prepare(setting), setting.folder)
                     pipe.send(None)
                 case ("measure", name):
                     pipe.send(runners[name].measure())
@@ -77,16 +82,17 @@ def _serve(pipe: Connection) -> None:
 
 
 class Worker:
-    """The driver's handle on one such process."""
+    """The driver's handle on one such process, whose tensorkeep is the one built in `checkout`."""
 
-    def __init__(self) -> None:
+    def __init__(self, checkout: Path = model.ROOT) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, other_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(other_end,))
+        self._process = context.Process(target=_serve, args=(other_end, checkout))
         self._process.start()
         other_end.close()
 
     def prepare(self, suite: str, title: str, name: str, setting: Setting) -> None:
+        """A name that the row does not have stands for its first contender."""
         self._ask("prepare", suite, title, name, setting)
 
     def measure(self, name: str) -> Reported:
