@@ -31,7 +31,7 @@ def write_keras(folder: Path, arrays: Arrays) -> Path:
     with zipfile.ZipFile(folder / "model.keras", "w") as archive:
         for name in ("metadata.json", "config.json"):
             archive.writestr(name, json.dumps({}))
-        archive.write(weights, "model.weights.h5")
+        archive.writestr("model.weights.h5", weights.read_bytes())
     weights.unlink()
     return folder / "model.keras"
 

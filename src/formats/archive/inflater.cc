@@ -14,7 +14,7 @@ namespace {
 
 /// A decoder's state takes about 85 KiB.
 constexpr std::size_t kMostSnapshots = 256;
-constexpr std::size_t kMostIdleDecoders = 16;
+constexpr std::size_t kMostIdleDecoders = 32;
 constexpr std::size_t kFirstInputBytes = std::size_t{16} << 10U;
 constexpr std::size_t kMostInputBytes = std::size_t{2} << 20U;
 
@@ -118,6 +118,10 @@ std::size_t Inflater::read(const ReadableFile& file, const DeflateStream& stream
     if (advance(*decoder, file, skipped) < skipped.size()) {
       return 0;
     }
+  }
+  // Completing a checksum reads a little ahead, and then the next read starts here again.
+  if (position > 0) {
+    put_back(std::make_unique<Decoder>(*decoder));
   }
   const std::size_t filled = advance(*decoder, file, out);
   put_back(std::move(decoder));

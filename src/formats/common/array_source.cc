@@ -11,6 +11,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/read/raw_reader.h"
+#include "formats/common/band_cache.h"
 #include "formats/common/format_limits.h"
 #include "tensor/allocation.h"
 
@@ -170,15 +171,16 @@ class ArraySource : public Source {
       } catch (const Error& error) {
         rethrow_about_member(files_.path(read.piece->file), read.tensor->name, error);
       }
-      progress.advance(read.bytes_of(volume(part)));
     };
     if (read.out != nullptr && volume(box) > 0) {
-      decode_box(box, {dtype, shape_of(box), read.out, read.out_strides});
+      bands_.read(*read.tensor, box, {dtype, shape_of(box), read.out, read.out_strides}, decode_box);
+      progress.advance(read.bytes_of(volume(box)));
       return;
     }
     const Tiling tiles(shape_of(box), kCheckedTileBytes / static_cast<std::int64_t>(element_size(dtype)));
     for (std::int64_t tile = 0; tile < tiles.size(); ++tile) {
       decode_box(offset_by(tiles[tile], box), allocate_tensor(dtype, shape_of(tiles[tile])).mutable_view());
+      progress.advance(read.bytes_of(volume(tiles[tile])));
     }
   }
 
@@ -189,6 +191,7 @@ class ArraySource : public Source {
   std::vector<Problem> flaws_;
   format::Catalogue catalogue_;
   Annotations annotations_;
+  BandCache bands_;
   /// One for each tensor of the catalogue.
   std::vector<Layout> layouts_;
   std::set<std::pair<std::uint32_t, std::uint64_t>> checked_pieces_;

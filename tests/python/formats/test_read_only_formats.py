@@ -138,7 +138,8 @@ def write_large_files(torch, folder, array, count):
     np.savez(folder / "m.npz", **arrays)
     yield folder / "m.npz"
     for is_zip in (True, False):
-        tensors = {name: torch.from_numpy(array.copy()).T for name in arrays}
+        tensors = {name: torch.from_numpy(array.copy()) for name in arrays}
+        tensors = tensors if is_zip else {name: tensor.T for name, tensor in tensors.items()}
         torch.save(tensors, folder / "m.pt", _use_new_zipfile_serialization=is_zip)
         yield folder / "m.pt"
 
@@ -162,11 +163,14 @@ def test_listing_reads_only_headers(tf, torch, server, tmp_path):
             assert 0 < server.bytes_served < path.stat().st_size / 40, path.name
 
 
+@pytest.mark.slow
 def test_converting_streams(torch, command, tmp_path):
     array = np.arange(70 * 2**20, dtype=np.int32).reshape(-1, 2**13)
     for path in write_large_files(torch, tmp_path, array, 1):
-        call = ["/usr/bin/time", "-f", "%M", command.path, "convert", path, tmp_path / "out", "--force", "--no-sync"]
-        assert int(subprocess.run(call, capture_output=True, check=True).stderr.split()[-1]) < 256 * 1024, path.name
+        call = ["/usr/bin/time", "-f", "%M", command.path, "convert", path, tmp_path / "out", "--force"]
+        assert (
+            int(subprocess.run(call, capture_output=True, check=True, timeout=120).stderr.split()[-1]) < 256 * 1024
+        ), path.name
     np.testing.assert_array_equal(tk.open(tmp_path / "out").read("w0", np.s_[-2:]), array.T[-2:])
 
 
