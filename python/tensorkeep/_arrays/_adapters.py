@@ -83,11 +83,19 @@ class _NnxVariableAdapter(_HolderAdapter):
         return raw_value(holder)
 
     def hold(self, holder: Any, array: Any) -> None:
-        # The raw value, because the hooks of a variable have already had their say about what was saved.
-        if hasattr(holder, "set_raw_value"):
-            holder.set_raw_value(array)
-        else:
-            holder.raw_value = array
+        set_raw_value(holder, array)
+
+
+def set_raw_value(nnx_variable: Any, array: Any) -> None:
+    """The raw value, because the hooks of a variable have already had their say about what was saved."""
+    if hasattr(nnx_variable, "set_raw_value"):
+        nnx_variable.set_raw_value(array)
+    else:
+        nnx_variable.raw_value = array
+
+
+def is_nnx_variable(value: Any) -> bool:
+    return is_of(type(value), "flax.nnx", "Variable")
 
 
 def raw_value(nnx_variable: Any) -> Any:

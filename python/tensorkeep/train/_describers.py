@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorkeep._arrays._adapters import adapter_for, is_tensor
+from tensorkeep._arrays._adapters import adapter_for, is_nnx_variable, is_tensor, raw_value, set_raw_value
 from tensorkeep._arrays._numpy import filling_with_text, holds_text, is_plain
 from tensorkeep._errors import InvalidArgumentError, MismatchError, warn
 from tensorkeep._types import Array
 from tensorkeep.train import _keras
 from tensorkeep.train._containers import CONTAINERS, ListRecord, Watched, unwatched
+from tensorkeep.train._left_out import warn_of_extra_attributes, warn_of_unregistered
 from tensorkeep.train._module import (
     NOTES,
     PRIVATE,
@@ -26,12 +28,13 @@ from tensorkeep.train._module import (
     notes_on,
     slots_of,
 )
+from tensorkeep.train._numbers import NUMBERS, scalar_name, template_for_number, weak_type_restorer
 from tensorkeep.train._places import holds_replaceable, is_nnx_class, is_nnx_object
 from tensorkeep.train._saveables import SaveableObject
 from tensorkeep.train._states._forms import is_flax_mapping, open_pytree, static_fields
 from tensorkeep.train._states._per_rank import PerRank, per_rank_value
 from tensorkeep.train._states._state_dicts import StateTensor, accessors_of
-from tensorkeep.train._states._torch_modules import ModuleState, is_torch_module
+from tensorkeep.train._states._torch_modules import ModuleState, is_torch_module, unregistered_attributes
 from tensorkeep.train._states._tree import Tree
 from tensorkeep.train._values import (
     ANY_SHAPE,
@@ -105,7 +108,11 @@ def _describe_tensor(walker: Walker, tensor: Any, purpose: int) -> Description:
             f"this {type(tensor).__name__} cannot be changed, and has no container in which to be replaced; put it in "
             "a dict or a Tree"
         )
-    return (), values_of(tensor, adapter.name(tensor) or UNNAMED, purpose), ()
+    if purpose == RESTORE and is_nnx_variable(tensor) and scalar_name(tensor):
+        as_saved = weak_type_restorer(walker.partner())
+        return (), values_of(raw_value(tensor), UNNAMED, purpose, lambda new: set_raw_value(tensor, as_saved(new))), ()
+    name = adapter.name(tensor) or (purpose == SAVE and scalar_name(tensor)) or UNNAMED
+    return (), values_of(tensor, name, purpose), ()
 
 
 def describe_state_tensor(walker: Walker, tensor: StateTensor, purpose: int) -> Description:
@@ -145,6 +152,8 @@ def _describe_saveable(walker: Walker, saveable: SaveableObject, purpose: int) -
 
 
 def _describe_list(walker: Walker, items: list[Any], purpose: int) -> Description:
+    if purpose == SAVE and type(items) is not list:
+        warn_of_extra_attributes(items, walker.survey)
     return walker.edges(zip(map(str, range(len(items))), items, strict=True)), (), ()
 
 
@@ -154,6 +163,8 @@ def describe_tuple(walker: Walker, items: tuple[Any, ...], purpose: int) -> Desc
 
 
 def _describe_dict(walker: Walker, items: dict[Any, Any], purpose: int) -> Description:
+    if purpose == SAVE and type(items) is not dict:
+        warn_of_extra_attributes(items, walker.survey)
     others = [key for key in items if not isinstance(key, str)]
     for key in others:
         if walker.holds_state(items[key]):
@@ -174,7 +185,15 @@ def _describe_nnx_object(walker: Walker, value: Any, purpose: int) -> Descriptio
     stored = walker.partner()
     if stored is not None and children and stored.children and stored.children.keys().isdisjoint(children):
         _refuse_to_resume(walker, value, "its attributes have other names than those that were saved")
-    return walker.edges(children.items()), (), ()
+    if purpose == SAVE:
+        warn_of_unregistered(value, (item for item in attributes.items() if item[0] not in children), walker.survey)
+    is_data = vars(value).get("_pytree__nodes") or {}
+    others = {
+        name: item
+        for name, item in attributes.items()
+        if type(item) in NUMBERS or isinstance(item, types.FunctionType | functools.partial)
+    }
+    return walker.edges((children | others).items(), lambda name: name in is_data and is_data[name]), (), ()
 
 
 def _has_array_leaves(value: Any) -> bool:
@@ -206,6 +225,8 @@ def _describe_keras_object(walker: Walker, owner: Any, purpose: int) -> Descript
     if purpose == RESTORE and hasattr(owner, "finalize_state") and owner.weights:
         walker.when_restored(owner.finalize_state)
     children = _keras.keras_children(owner)
+    if purpose == SAVE:
+        warn_of_unregistered(owner, _keras.other_attributes(owner, children), walker.survey)
     # These edges go by position, and would claim the model's variables before the model's own edges could.
     if is_reached_elsewhere:
         children.pop(_keras.TRAINED, None)
@@ -262,7 +283,12 @@ def describe_by_protocol(walker: Walker, value: Any, purpose: int) -> Descriptio
         return _describe_state(walker, value, purpose)
     if dataclasses.is_dataclass(value):
         settings = static_fields(value) if purpose == SAVE else set()
+        if purpose == SAVE:
+            warn_of_extra_attributes(value, walker.survey)
         return walker.edges(_fields_of(value), lambda name: name not in settings), (), ()
+    is_number = is_nnx_variable(value) and type(raw_value(value)) in NUMBERS
+    if is_number and (template := template_for_number(walker.partner())) is not None:
+        return (), values_of(template, UNNAMED, purpose, functools.partial(set_raw_value, value)), ()
     children = (open_pytree(value) or [{}])[0]
     return walker.edges((str(key), child) for key, child in children.items()), (), ()
 
@@ -273,6 +299,8 @@ def _describe_state(walker: Walker, owner: Any, purpose: int) -> Description:
         return (), (), ()
     if purpose == RESTORE and isinstance(state, ModuleState) and state.gets_none_of_its_weights:
         _refuse_to_resume(walker, owner, "no key of its state_dict is among those that were saved")
+    if purpose == SAVE and isinstance(state, ModuleState):
+        warn_of_unregistered(owner, unregistered_attributes(owner), walker.survey)
     edges, others = walker.edges(state.children.items()), state.stored_names
     return (
         [(*edge, others[edge[0]]) if edge[0] in others else edge for edge in edges] if others else edges,

@@ -42,6 +42,11 @@ def keras_children(owner: Any) -> dict[str, Any]:
     return _state_in(wanted, unwanted) or {}
 
 
+def other_attributes(owner: Any, children: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The attributes that are not among its `children`, except those that are left out on purpose."""
+    return [item for item in vars(owner).items() if item[0] not in children and not item[0].startswith(_NOT_STATE)]
+
+
 def _state_in(value: Any, unwanted: set[int]) -> Any:
     if id(value) in unwanted:
         return None

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import argparse
 import array
 import collections
 import dataclasses
 import functools
+import io
+import itertools
 import types
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Set
 from typing import Any
 
 import numpy as np
 
-from tensorkeep._arrays._adapters import is_tensor
+from tensorkeep._arrays._adapters import is_of, is_tensor
 from tensorkeep._errors import warn
-from tensorkeep.train._containers import unwatched
+from tensorkeep.train._containers import containers_in, items_of, unwatched
 from tensorkeep.train._module import Module
+from tensorkeep.train._states._forms import extra_attributes
 from tensorkeep.train._states._scalars import encode_scalar
-from tensorkeep.train._states._state_dicts import accessors_of
+from tensorkeep.train._states._state_dicts import accessors_of, kind_of
+from tensorkeep.train._states._torch_modules import is_torch_module
 from tensorkeep.train._survey import Survey
 
 PLAIN_ADVICE = "keep plain values in a tensorkeep.train.Tree, or a number in a Variable"
@@ -25,6 +30,8 @@ _MOST_NAMED = 5
 # A function can lead to all of a program, so the search for arrays gives up after this many objects.
 _MOST_SEARCHED = 10_000
 _MOST_HOPS = 3
+# A longer list in a model is data, such as a vocabulary.
+_MOST_ITEMS = 100
 
 
 def _is_container(value: Any) -> bool:
@@ -35,17 +42,18 @@ def _is_container(value: Any) -> bool:
 def _can_change(value: Any) -> bool:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return not value.__dataclass_params__.frozen  # type: ignore[attr-defined]
-    return isinstance(value, MutableMapping | MutableSequence | MutableSet)
+    return isinstance(value, MutableMapping | MutableSequence | MutableSet | argparse.Namespace | types.SimpleNamespace)
 
 
 def _holds_plain(top: Any) -> bool:
-    """Whether `top` is a number, text or the like, or a nest of containers with one."""
+    """Whether `top` is a number, text or the like, or leads to one through containers and objects that are not code."""
     seen, queue = {id(top)}, [top]
     for value in queue:
         if isinstance(value, int | float | str) or (not callable(value) and encode_scalar(value) is not None):
             return True
-        for item in _held_by(value) if _is_container(value) else ():
-            if id(item) not in seen:
+        is_record = not (callable(value) or is_tensor(value) or isinstance(value, types.ModuleType | io.IOBase))
+        for item in _held_by(value) if is_record or _is_container(value) else ():
+            if id(item) not in seen and len(queue) < _MOST_SEARCHED:
                 seen.add(id(item))
                 queue.append(item)
     return False
@@ -55,11 +63,7 @@ def warn_of_left_out(
     parent: Any, children: list[tuple[str, Any]], counts_as_state: Callable[[str], bool], survey: Callable[[], Survey]
 ) -> None:
     """`counts_as_state` tells that of a plain value, by its name."""
-
-    def place() -> str:
-        path = survey().path_of(parent)
-        return f" in {path!r}" if path else ""
-
+    place = functools.partial(_place_of, parent, survey)
     plain = []
     for name, child in children:
         if advice := _advice_about(child, lambda value: survey().reaches(value)):
@@ -69,6 +73,41 @@ def warn_of_left_out(
     if plain:
         names = ", ".join(map(repr, plain[:_MOST_NAMED])) + (", ..." if len(plain) > _MOST_NAMED else "")
         warn(f"{names}{place()} {'is' if len(plain) == 1 else 'are'} left out of the checkpoint; {PLAIN_ADVICE}")
+
+
+def warn_of_extra_attributes(container: Any, survey: Callable[[], Survey]) -> None:
+    """The edges of a dataclass are its fields, and those of a list or dict are its items, whatever else it holds."""
+    for name, value in extra_attributes(container).items():
+        if _hides_state([value], lambda one: survey().reaches(one)):
+            warn(
+                f"the attribute {name!r}{_place_of(container, survey)} is left out of the checkpoint; it holds arrays, "
+                f"so make it a field or an item of its {type(container).__name__}"
+            )
+
+
+def warn_of_unregistered(model: Any, attributes: Iterable[tuple[str, Any]], survey: Callable[[], Survey]) -> None:
+    """For the attributes that a model's framework does not count as state. Bare arrays there pass for constants."""
+    for name, value in attributes:
+        held = (value, *(item for one in containers_in(value) for item in itertools.islice(items_of(one), _MOST_ITEMS)))
+        if any(not survey().reaches(part) for one in held for part in _changing_parts(one)):
+            warn(
+                f"{name!r}{_place_of(model, survey)} is left out of the checkpoint; the {type(model).__name__} does "
+                "not count it as state, so give it to the Checkpoint as well"
+            )
+
+
+def _changing_parts(value: Any) -> list[Any]:
+    if value is None or isinstance(value, int | float | str | types.ModuleType):
+        return []
+    if is_torch_module(value):
+        return list(value.parameters())
+    is_variable = is_of(type(value), "torch.nn", "Parameter") or (hasattr(type(value), "assign") and is_tensor(value))
+    return [value] if is_variable or kind_of(value) == "generator" else []
+
+
+def _place_of(parent: Any, survey: Callable[[], Survey]) -> str:
+    path = survey().path_of(parent)
+    return f" in {path!r}" if path else ""
 
 
 def _advice_about(value: Any, is_saved: Callable[[Any], bool]) -> str | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import abc
-import enum
-import os
 from collections.abc import Iterator
 from typing import Any, ClassVar, Protocol
 
@@ -34,7 +32,7 @@ class Notes:
 
     def __init__(self) -> None:
         self.lists: dict[str, ListRecord] = {}
-        # The attributes whose plain value was set again, to another.
+        # The attributes that were set again, to another value.
         self.changed: set[str] = set()
         # Those that have values for children which it may yet get, oldest first.
         self.restores: list[WaitingRestore] = []
@@ -81,7 +79,7 @@ class Module:
         if name in self.untracked or name.startswith(PRIVATE) or hasattr(getattr(type(self), name, None), "__set__"):
             super().__setattr__(name, value)
             return
-        if name in attributes and isinstance(value, tuple | os.PathLike | enum.Enum) and value is not before:
+        if name in attributes and value is not before:
             notes_on(self).changed.add(name)
         snapshot = {name: before} if name in attributes else {}
         # A placeholder does not reserve a place in the order.

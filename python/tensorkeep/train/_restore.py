@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep.train._containers import CONTAINERS, unwatched, watched
 from tensorkeep.train._describers import Description
 from tensorkeep.train._module import NOTES, Module, Optimizer, make_slot, notes_on, slots_of
+from tensorkeep.train._numbers import weak_type_restorer
 from tensorkeep.train._places import Places, Replaceable, may_be_replaced
 from tensorkeep.train._states._state_dicts import State, StateTensor
 from tensorkeep.train._stored import StoredCheckpoint
@@ -69,6 +69,7 @@ class Restore(Walker):
 
     def describe(self, handle: int, purpose: int, stored_node: int | None) -> Description:
         if type(self.objects[handle]) is Replaceable:
+            self._stored_node = stored_node
             return self._describe_replaceable(handle, purpose)
         children, values, slots = super().describe(handle, purpose, stored_node)
         if purpose == RESTORE and children:
@@ -84,7 +85,8 @@ class Restore(Walker):
                 f"this {type(array).__name__} cannot be changed, and neither can any container around it; put the "
                 "root in a Tree, or give it to the Checkpoint under a name"
             )
-        return (), values_of(array, UNNAMED, purpose, functools.partial(self._places.receive, handle)), ()
+        as_saved = weak_type_restorer(self.partner())
+        return (), values_of(array, UNNAMED, purpose, lambda new: self._places.receive(handle, as_saved(new))), ()
 
     def _handle_at(self, name: str, child: Any, second_name: str) -> int:
         if not may_be_replaced(child):

@@ -32,6 +32,9 @@ class StoredObject:
     def shape(self, attribute: str = VARIABLE_VALUE) -> tuple[int, ...] | None:
         return tuple(self._checkpoint.reader.describe(self.keys[attribute])[1]) if attribute in self.keys else None
 
+    def dtype(self) -> str:
+        return str(self._checkpoint.reader.describe(self.keys[VARIABLE_VALUE])[0])
+
     def text(self, attribute: str, row: int | None = None) -> bytes | None:
         """An attribute that is one string or, with `row`, one element of a list of strings."""
         if attribute not in self.keys:

@@ -14,6 +14,8 @@ from tensorkeep.train._describers import Description, Edges, describer_of_type
 from tensorkeep.train._keras import TRAINED, is_keras_object, is_keras_optimizer, keras_children
 from tensorkeep.train._left_out import warn_of_left_out
 from tensorkeep.train._module import Module
+from tensorkeep.train._numbers import NUMBERS, template_for_number
+from tensorkeep.train._states._per_rank import PerRank
 from tensorkeep.train._states._state_dicts import State, StateTensor, accessors_of, kind_of
 from tensorkeep.train._states._torch_modules import ModuleState, is_torch_module, key_cleaner, stored_names
 from tensorkeep.train._states._torch_optimizers import OptimizerState
@@ -95,6 +97,7 @@ class Walker:
         `counts_as_state` tells that of a plain value, by its name. `fields` are the second names of a tuple's items.
         """
         edges, left_out = [], []
+        partner: StoredObject | None = None
         for name, child in children:
             describer = describer_of_type(type(child))
             if describer is describers.describe_variable or (
@@ -107,6 +110,10 @@ class Walker:
                 edges.append((name, self._handle_at(name, child, fields[int(name)] if fields else name)))
             elif self._is_saving and child is not None:
                 left_out.append((fields[int(name)] if fields else name, child))
+            elif type(child) in NUMBERS and (partner := partner or self.partner()) is not None:
+                template = template_for_number(partner.child(name))
+                if template is not None:
+                    edges.append((name, self._handle_at(name, template, fields[int(name)] if fields else name)))
         if left_out:
             warn_of_left_out(self.objects[self._parent], left_out, counts_as_state, self.survey)
         return [*((fields[int(name)], handle) for name, handle in edges), *edges] if fields else edges
@@ -200,6 +207,9 @@ class _Surveyor(Walker):
             yield from ((name, partners.get(name, name), one) for name, one in parameters.items())
             # These have no edge of this name, but a function that refers to one refers to something that is saved.
             yield from (("", "", one) for one in (*value.children(), *value.buffers(recurse=False)))
+        elif isinstance(value, PerRank):
+            held = (value.value, *(item for one in containers_in(value.value) for item in items_of(one)))
+            yield from (("", "", one) for one in held if kind_of(one) == "generator")
         else:
             yield from (
                 (edge[0], edge[0], self.objects[edge[1]]) for edge in self.describe(self.handle(value), LIST, None)[0]

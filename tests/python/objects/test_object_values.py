@@ -102,7 +102,7 @@ def test_dataclasses_and_the_state_dict_of_a_module_are_honoured(tmp_path):
 @pytest.mark.parametrize("value", [np.zeros(()) + 1, types.SimpleNamespace(w=[np.ones(1)]), iter([np.ones(1)])])
 def test_what_looks_like_state_is_not_dropped_in_silence(tmp_path, value):
     with pytest.warns(tk.CheckpointWarning, match="left out") as caught:
-        Checkpoint(net={"it": value, "settings": types.SimpleNamespace(n=1), "act": np.tanh}).write(tmp_path / "c")
+        Checkpoint(net={"it": value, "act": np.tanh}).write(tmp_path / "c")
     assert [str(one.message)[:4] for one in caught if "left out" in str(one.message)] == ["'it'"]
 
 

@@ -10,16 +10,19 @@ import argparse
 import collections
 import copy
 import dataclasses
+import functools
 import sys
 import types
 from collections.abc import Mapping
 from typing import Any
 
-from tensorkeep._arrays._adapters import is_of, raw_value
+from tensorkeep._arrays._adapters import is_nnx_variable, is_of, raw_value
 
 _BUILT_IN = (collections.Counter, collections.OrderedDict, dict, list, tuple, set, frozenset)
 _FACTORIES = {kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple)}
 _FLAX_MAPPINGS = (("flax.core", "FrozenDict"), ("flax.nnx", "State"))
+# The details of a dict that has set `self.__dict__ = self`.
+_ITEMS_ARE_ATTRIBUTES = "items"
 
 
 class NoTemplateError(Exception):
@@ -72,6 +75,10 @@ class Form:
         """What else `make` needs if it has no template."""
         return None
 
+    def attributes(self, value: Any) -> dict[str, Any]:
+        """What it holds besides its parts and details. They are set on the instance once that is made."""
+        return {}
+
     def make_like(self, template: Any, parts: Any) -> Any:
         return self.make(type(template), parts, self.details(template))
 
@@ -111,6 +118,10 @@ class _Dataclass(Form):
     def optional_keys(self, value: Any) -> set[Any]:
         return static_fields(value)
 
+    def attributes(self, value: Any) -> dict[str, Any]:
+        # JAX itself drops those of a pytree at each step, so they are not state.
+        return {} if open_pytree(value) is not None else extra_attributes(value)
+
     def make_like(self, template: Any, parts: Any) -> Any:
         return _with_fields(copy.copy(template), parts)
 
@@ -120,6 +131,19 @@ class _Dataclass(Form):
         if {field.name for field in dataclasses.fields(kind)} != set(parts):
             raise NoTemplateError
         return _with_fields(object.__new__(kind), parts)
+
+
+def extra_attributes(container: Any) -> dict[str, Any]:
+    """What an instance holds besides its fields or items, except what it would compute again."""
+    fields = {field.name for field in dataclasses.fields(container)} if dataclasses.is_dataclass(container) else set()
+    return {
+        name: value
+        for name, value in getattr(container, "__dict__", {}).items()
+        if name not in fields
+        and not name.startswith("__")
+        and value is not container
+        and not isinstance(getattr(type(container), name, None), functools.cached_property)
+    }
 
 
 def static_fields(value: Any) -> set[Any]:
@@ -169,7 +193,7 @@ class _NnxVariable(Form):
     name = "variable"
 
     def fits(self, value: Any) -> bool:
-        return is_of(type(value), "flax.nnx", "Variable")
+        return is_nnx_variable(value)
 
     def parts(self, value: Any) -> Any:
         return {"value": raw_value(value)}
@@ -222,7 +246,8 @@ class _Subclass(Form):
         return next(base for base in _BUILT_IN if isinstance(value, base))(value)
 
     def details(self, value: Any) -> Any:
-        return dict(getattr(value, "__dict__", {}))
+        attributes = getattr(value, "__dict__", {})
+        return _ITEMS_ARE_ATTRIBUTES if attributes is value else dict(attributes)
 
     def make(self, kind: Any, parts: Any, details: Any) -> Any:
         base: Any = type(parts)
@@ -236,7 +261,9 @@ class _Subclass(Form):
                 base.__setitem__(made, key, item)
             if base in (list, set):
                 base.__init__(made, parts)
-        if details:
+        if details == _ITEMS_ARE_ATTRIBUTES:
+            object.__setattr__(made, "__dict__", made)
+        elif details:
             vars(made).update(details)
         return made
 

@@ -92,11 +92,13 @@ class Rebuilder:
 
     def _plan_container(self, tag: str, content: Any, template: Any, path: Path) -> Maker:
         form, parts = _parts_of(template)
-        reference, details, stored_form = "", None, None
+        reference, details, attributes, stored_form = "", None, None, None
         if tag == "instance":
             name, reference, inner, *rest = content
             stored_form, reference = FORMS[name], str(reference)
             details = self._plan(rest[0], None, (*path, "#")) if rest else None
+            if len(rest) > 1:
+                attributes = self._plan(rest[1], form and form.attributes(template), (*path, "#"))
             ((tag, content),) = inner.items() if isinstance(inner, dict) else [("list", inner)]
         kind = MAPPINGS.get(tag) or COLLECTIONS.get(tag) or {"list": list, "deque": collections.deque}[tag]
         items, limit = content if tag == "deque" else (content, None)
@@ -129,13 +131,19 @@ class Rebuilder:
             found = type(template) if adopts else imported_class(reference)
             return _instance(stored_form, found, built, details() if details else None, reference, path)
 
-        return make
+        return make if attributes is None else lambda: _with_attributes(make(), attributes())
 
     def _require_no_tensors(self, template: Any, stored: str, path: Path) -> None:
         if self._keeps_template and holds_tensors(template):
             raise MismatchError(
                 f"it stores {stored} at {'/'.join(path)!r}, where the template has a {type(template).__name__}"
             )
+
+
+def _with_attributes(instance: Any, attributes: Any) -> Any:
+    """A built-in dict that stands for the instance takes them as items."""
+    (instance if isinstance(instance, dict) else vars(instance)).update(attributes)
+    return instance
 
 
 def _instance(form: Form, kind: type | None, parts: Any, details: Any, reference: str, path: Path) -> Any:

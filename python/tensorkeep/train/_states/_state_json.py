@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import json
 import sys
 from collections.abc import Iterable
@@ -10,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorkeep._arrays._adapter import Traits
-from tensorkeep._arrays._adapters import adapter_for, is_of
+from tensorkeep._arrays._adapters import adapter_for, is_nnx_variable
 from tensorkeep._arrays._torch import dtype_name, is_torch_tensor, torch_dtype
-from tensorkeep._errors import CorruptError, UnsupportedError
+from tensorkeep._errors import CorruptError, UnsupportedError, warn
 from tensorkeep.train._states._forms import Form, form_of
 from tensorkeep.train._states._scalars import encode_scalar, reference_to
 
@@ -101,7 +102,7 @@ def edge_names(keys: Iterable[Any]) -> list[str]:
 
 def is_leaf_tensor(value: Any) -> bool:
     """A variable of Flax NNX counts as a container here, so that a restore makes a new one."""
-    return adapter_for(value) is not None and not is_of(type(value), "flax.nnx", "Variable")
+    return adapter_for(value) is not None and not is_nnx_variable(value)
 
 
 def _is_below_any(path: Path, paths: set[Path]) -> bool:
@@ -170,11 +171,22 @@ class _Encoder:
         self.tensors.append(tensor)
         return {"tensor": len(self.tensors) - 1}
 
+    def _attributes(self, attributes: Any, path: Path) -> Any:
+        """Those that a container has besides its items or fields. A function among them is left out, with a warning."""
+        if isinstance(attributes, dict):
+            code = [name for name, item in attributes.items() if inspect.isroutine(item) and not encode_scalar(item)]
+            for name in code:
+                warn(f"the function in the attribute {name!r} of {'/'.join(path)!r} is left out of the checkpoint")
+            attributes = {name: item for name, item in attributes.items() if name not in code}
+        return self.encode(attributes, (*path, "#"))
+
     def _instance(self, value: Any, form: Form, path: Path) -> Any:
         parts = form.parts(value)
         for key in form.optional_keys(value):
             if not _without_tensors(parts[key]):
                 del parts[key]
         details = form.details(value)
-        stored_details = [self.encode(details, (*path, "#"))] if form.stores_attributes else _without_tensors(details)
+        stored_details = [self._attributes(details, path)] if form.stores_attributes else _without_tensors(details)
+        if attributes := form.attributes(value):
+            stored_details = [None, self._attributes(attributes, path)]
         return [form.name, reference_to(type(value)), self.encode(parts, path), *stored_details]

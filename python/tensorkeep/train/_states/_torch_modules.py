@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from tensorkeep._arrays._adapters import is_of
@@ -26,10 +26,22 @@ _WRAPPERS = (
 )
 # These wrappers take their own names out of a state_dict, but not out of the names of parameters.
 _SELF_EFFACING = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_WAYS_TO_ADD_STATE = ("get_extra_state", "state_dict", "_save_to_state_dict")
 
 
 def is_torch_module(value: Any) -> bool:
     return is_of(type(value), "torch.nn", "Module")
+
+
+def unregistered_attributes(module: Any) -> Iterator[tuple[str, Any]]:
+    """The attributes, at any depth, that `state_dict` passes over. A module that adds state itself is trusted."""
+    base = sys.modules["torch"].nn.Module
+    built_in = vars(base()).keys()
+    for path, one in module.named_modules():
+        if all(getattr(type(one), name) is getattr(base, name) for name in _WAYS_TO_ADD_STATE):
+            yield from (
+                (f"{path}.{name}".lstrip("."), item) for name, item in vars(one).items() if name not in built_in
+            )
 
 
 def key_cleaner(module: Any) -> Callable[[str], str]:
