@@ -48,6 +48,10 @@ enum class DType : std::int32_t {
   kInt2 = 31,
   kUInt2 = 32,
   kFloat4E2M1Fn = 33,
+  /// TensorFlow has no numbers for these three, so only safetensors can hold them.
+  kFloat8E8M0Fnu = 1001,
+  kFloat6E2M3Fn = 1002,
+  kFloat6E3M2Fn = 1003,
 };
 
 /// TensorFlow's Python name for `dtype`, such as "float16", or "unknown".

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,6 +38,9 @@ struct WriteOptions {
 
   /// If set, all its ranks write one V2 checkpoint together: each adds what it holds, and all call `commit`.
   std::shared_ptr<Collective> group{};
+
+  /// Text to store beside the tensors, which only safetensors can. Keys that start with "tensorkeep." are reserved.
+  std::map<std::string, std::string> metadata{};
 };
 
 /// Where a value goes. The default is a whole tensor, in whichever shard keeps the sizes even.

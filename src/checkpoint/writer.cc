@@ -14,6 +14,7 @@
 #include "group/group_writer.h"
 #include "storage/files.h"
 #include "storage/paths.h"
+#include "tensor/dtypes.h"
 
 namespace tensorkeep {
 namespace {
@@ -33,6 +34,17 @@ void check_write_options(const std::string& path, const WriteOptions& options) {
   if (const FormatWriter& writer = writer_of(options.format); options.group && !writer.holds_objects) {
     throw InvalidArgumentError(
         fmt::format("{}: a group of processes can write only V2, not {}", path, format_name(options.format)));
+  }
+  if (!options.metadata.empty() && !writer_of(options.format).holds_metadata) {
+    throw UnsupportedError(fmt::format("{}: {} cannot hold metadata", path, format_name(options.format)));
+  }
+}
+
+void refuse_foreign_dtype(const WriteItem& item, Format format) {
+  if (driver_of(format).is_tensorflows && !is_in_tensorflow(item.dtype())) {
+    throw UnsupportedError(
+        fmt::format("tensor {}: TensorFlow has no {}, so {} cannot hold it; cast it, or use safetensors",
+                    quote(item.name()), dtype_name(item.dtype()), format_name(format)));
   }
 }
 
@@ -97,7 +109,11 @@ struct Writer::State {
     try {
       guarded([&] {
         with_context([&] { return plan.path; },
-                     [&] { plan.items.emplace_back(std::move(name), std::move(value), std::move(placement)); });
+                     [&] {
+                       refuse_foreign_dtype(
+                           plan.items.emplace_back(std::move(name), std::move(value), std::move(placement)),
+                           plan.options.format);
+                     });
       });
     } catch (const Error&) {
       // A rank that left now would keep the others waiting, so its failure is reported to all of them by `commit`.

@@ -39,13 +39,18 @@ constexpr std::array kDTypes = std::to_array<DTypeTraits>({
     {DType::kInt2, "int2", 1, NumberKind::kSigned, false},
     {DType::kUInt2, "uint2", 1, NumberKind::kUnsigned, false},
     {DType::kFloat4E2M1Fn, "float4_e2m1fn", 1, NumberKind::kFloat, false},
+    {DType::kFloat8E8M0Fnu, "float8_e8m0fnu", 1, NumberKind::kFloat, false},
+    {DType::kFloat6E2M3Fn, "float6_e2m3fn", 1, NumberKind::kFloat, false},
+    {DType::kFloat6E3M2Fn, "float6_e3m2fn", 1, NumberKind::kFloat, false},
 });
 
 constexpr DTypeTraits kUnknownDType = {DType{}, "unknown", 0, NumberKind::kNone, false};
 
 }  // namespace
 
-std::span<const DTypeTraits> known_dtypes() { return kDTypes; }
+std::span<const DTypeTraits> known_dtypes() {
+  return {kDTypes.begin(), std::ranges::find_if_not(kDTypes, is_in_tensorflow, &DTypeTraits::dtype)};
+}
 
 const DTypeTraits& traits_of(DType dtype) {
   const auto* found = std::ranges::find(kDTypes, dtype, &DTypeTraits::dtype);

@@ -20,7 +20,9 @@ struct DTypeTraits {
   bool tensorflow_joins;
 };
 
-/// Every dtype that tensorkeep knows.
+inline bool is_in_tensorflow(DType dtype) { return dtype < DType::kFloat8E8M0Fnu; }
+
+/// Every dtype that both tensorkeep and TensorFlow know.
 std::span<const DTypeTraits> known_dtypes();
 
 /// For an unknown dtype, the name "unknown", size 0 and kind kNone.

@@ -93,6 +93,25 @@ struct SmallFloat {
   }
 };
 
+/// A power of two from 2^-127 to 2^127, or NaN. It has neither a sign nor a zero, so those become NaN too.
+struct PowerOfTwo {
+  using Bits = std::uint8_t;
+  static constexpr std::uint32_t kNaN = 0xff;
+  /// 2^-127, which is a subnormal float32.
+  static constexpr std::uint32_t kSmallest = 1U << 22;
+
+  [[gnu::always_inline]] static std::uint32_t narrow(std::uint32_t value, std::uint32_t& lost) {
+    const std::uint32_t nearest = blend(value < kSmallest + kSmallest / 2, 0, (value + kSmallest) >> 23);
+    const bool fits = value != 0 && value < kFloat32Infinity && nearest < kNaN;
+    lost += blend(fits || (value & ~kFloat32Sign) > kFloat32Infinity, 0, 1);
+    return blend(fits, nearest, kNaN);
+  }
+
+  [[gnu::always_inline]] static std::uint32_t widen(std::uint32_t value) {
+    return blend(value == kNaN, kFloat32NaN, blend(value == 0, kSmallest, value << 23));
+  }
+};
+
 template <typename Small>
 struct NarrowingStep {
   using In = std::uint32_t;
@@ -194,6 +213,12 @@ FloatKernel small_float_kernel(DType dtype) {
       return best_kernel<Step<SmallFloat<std::uint8_t, 5, 2, 16, NonNumbers::kNegativeZero>>>();
     case DType::kFloat4E2M1Fn:
       return best_kernel<Step<SmallFloat<std::uint8_t, 2, 1, 1, NonNumbers::kNone>>>();
+    case DType::kFloat6E2M3Fn:
+      return best_kernel<Step<SmallFloat<std::uint8_t, 2, 3, 1, NonNumbers::kNone>>>();
+    case DType::kFloat6E3M2Fn:
+      return best_kernel<Step<SmallFloat<std::uint8_t, 3, 2, 3, NonNumbers::kNone>>>();
+    case DType::kFloat8E8M0Fnu:
+      return best_kernel<Step<PowerOfTwo>>();
     default:
       return nullptr;
   }

@@ -245,12 +245,12 @@ TEST(Safetensors, EachKindOfMalformedHeaderIsNamed) {
 
 TEST(Safetensors, AnUnknownDTypeOrACutCostsOnlyTheTensorsConcerned) {
   const TemporaryFolder folder;
-  set_contents(folder / "m.safetensors", safetensors_file(R"({"new":{"dtype":"F4","shape":[2],"data_offsets":[0,1]},
+  set_contents(folder / "m.safetensors", safetensors_file(R"({"new":{"dtype":"F3","shape":[2],"data_offsets":[0,1]},
       "fine":{"dtype":"U8","shape":[1],"data_offsets":[1,2],"note":{"shape":"x"}},
       "huge":{"dtype":"U8","shape":[1000000000000],"data_offsets":[2,1000000000002]}})",
                                                           3));
   const Reader reader = Reader::open(folder / "m.safetensors");
-  EXPECT_THAT([&] { reader.read("new"); }, ThrowsMessage<UnsupportedError>(HasSubstr("'F4'")));
+  EXPECT_THAT([&] { reader.read("new"); }, ThrowsMessage<UnsupportedError>(HasSubstr("'F3'")));
   EXPECT_THAT(reader.read("fine").values<std::uint8_t>()[0], 1);
   EXPECT_THROW(reader.read("huge"), CorruptError);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,8 +42,8 @@ class Source {
   /// What is wrong with the files, though it need cost no tensor that is listed. Opening warns of each.
   virtual std::vector<Problem> flaws() const { return {}; }
 
-  /// The keys of the metadata that other programs put in the files.
-  virtual std::set<std::string> metadata_keys() const { return {}; }
+  /// The text that the files hold beside the tensors, less what tensorkeep puts into every one.
+  virtual std::map<std::string, std::string> metadata() const { return {}; }
 
   /// Whether the checkpoint's path no longer leads to what was opened.
   virtual bool replaced() const = 0;

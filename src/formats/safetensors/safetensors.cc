@@ -13,6 +13,7 @@
 #include "core/limits.h"
 #include "core/memory.h"
 #include "core/text.h"
+#include "formats/safetensors/packed_floats.h"
 #include "tensor/box.h"
 
 namespace tensorkeep::format {
@@ -43,6 +44,10 @@ constexpr std::array kSafetensorsDTypes = std::to_array<SafetensorsDType>({
     {DType::kFloat8E4M3Fn, "F8_E4M3"},
     {DType::kFloat8E4M3Fnuz, "F8_E4M3FNUZ"},
     {DType::kFloat8E5M2Fnuz, "F8_E5M2FNUZ"},
+    {DType::kFloat8E8M0Fnu, "F8_E8M0"},
+    {DType::kFloat6E2M3Fn, "F6_E2M3"},
+    {DType::kFloat6E3M2Fn, "F6_E3M2"},
+    {DType::kFloat4E2M1Fn, "F4"},
     {DType::kQInt8, "I8"},
     {DType::kQInt16, "I16"},
     {DType::kQInt32, "I32"},
@@ -52,7 +57,9 @@ constexpr std::array kSafetensorsDTypes = std::to_array<SafetensorsDType>({
 
 constexpr std::size_t kHeaderLengthBytes = sizeof(std::uint64_t);
 constexpr std::size_t kCrcDigits = 8;
-constexpr std::string_view kHeaderCrcKey = "tensorkeep.header_crc32c";
+/// Hugging Face's transformers refuses metadata that does not say which framework a file is for.
+constexpr std::string_view kUsualFramework = "pt";
+constexpr std::string_view kOwnKeys = "tensorkeep.";
 constexpr std::string_view kDataCrcKey = "tensorkeep.data_crc32c";
 
 /// A program that rewrites a file may copy its metadata, and with it checksums that no longer hold. So a header counts
@@ -138,8 +145,8 @@ class SafetensorsHeaderParser {
     const std::string& key = value.path[1];
     if (key == kDataCrcKey) {
       data_crcs_ = value.text;
-    } else if (key != kHeaderCrcKey && key != "format") {
-      header_.metadata_keys.push_back(key);
+    } else if (!key.starts_with(kOwnKeys) && (key != "format" || value.text != kUsualFramework)) {
+      header_.metadata[key] = value.text;
     }
   }
 
@@ -176,20 +183,22 @@ class SafetensorsHeaderParser {
       entry.info.dtype = known->dtype;
     }
     require_size(entry);
+    entry.info.bytes = entry.defect ? piece.size : byte_size(entry.info.dtype, entry.info.shape);
     header_.entries.push_back(std::move(entry));
   }
 
   void require_size(const SafetensorsEntry& entry) const {
-    std::uint64_t needed = 0;
+    std::optional<std::uint64_t> needed;
     try {
       element_count(entry.info.shape);
-      needed = entry.defect ? entry.piece.size : byte_size(entry.info.dtype, entry.info.shape);
+      needed = entry.defect ? entry.piece.size : stored_size(entry.info.dtype, entry.info.shape);
     } catch (const InvalidArgumentError& error) {
       require(false, error.what());
     }
+    require(needed.has_value(), "its values end within a byte");
     if (needed != entry.piece.size) {
       require(false, fmt::format("{} {} takes {} bytes, but its data_offsets span {}", dtype_name(entry.info.dtype),
-                                 shape_text(entry.info.shape), needed, entry.piece.size));
+                                 shape_text(entry.info.shape), needed.value_or(0), entry.piece.size));
     }
   }
 
@@ -264,7 +273,7 @@ std::string data_crcs_text(std::span<const SafetensorsRecord> records) {
   for (const SafetensorsRecord& record : records) {
     const Checksums& checksums = record.checksums;
     if (!checksums.whole) {
-      text.append(kCrcDigits * stored_crc_count(byte_size(record.dtype, *record.shape)), '0');
+      text.append(kCrcDigits * stored_crc_count(stored_size(record.dtype, *record.shape).value()), '0');
     } else {
       text += checksums.chunks.empty() ? crcs_to_text({&*checksums.whole, 1}) : crcs_to_text(checksums.chunks);
     }
@@ -317,18 +326,24 @@ SafetensorsHeader read_safetensors_header(std::uint64_t file_size, const RangeRe
   return header;
 }
 
-EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRecord> records) {
+EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRecord> records,
+                                                   const std::map<std::string, std::string>& metadata) {
   std::string bytes(kHeaderLengthBytes, '\0');
-  // Hugging Face's transformers refuses metadata that does not say which framework a file is for.
-  bytes +=
-      fmt::format(R"({}{:08}","{}":"{}","format":"pt")", kChecksummedOpening, 0, kDataCrcKey, data_crcs_text(records));
+  bytes += fmt::format(R"({}{:08}","{}":"{}")", kChecksummedOpening, 0, kDataCrcKey, data_crcs_text(records));
+  bytes += metadata.contains("format") ? "" : fmt::format(R"(,"format":"{}")", kUsualFramework);
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kOwnKeys) || !is_utf8(key) || !is_utf8(value)) {
+      throw InvalidArgumentError(fmt::format("the metadata {} is reserved, or is not UTF-8", quote(key)));
+    }
+    bytes += fmt::format(",{}:{}", json_string(key), json_string(value));
+  }
   std::uint64_t offset = 0;
   for (const SafetensorsRecord& record : records) {
     std::string sizes;
     for (const std::int64_t size : *record.shape) {
       sizes.append(sizes.empty() ? "" : ",").append(std::to_string(size));
     }
-    const std::uint64_t end = offset + byte_size(record.dtype, *record.shape);
+    const std::uint64_t end = offset + stored_size(record.dtype, *record.shape).value();
     bytes += fmt::format(R"(}},{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}])", json_string(record.name),
                          safetensors_dtype(record.dtype).value(), sizes, offset, end);
     offset = end;

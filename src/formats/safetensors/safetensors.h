@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -34,8 +35,8 @@ struct SafetensorsHeader {
   /// The CRC of the header, which covers those of the data and so stands for the whole file. Nothing if another
   /// program wrote the file.
   std::optional<std::uint32_t> header_crc{};
-  /// The keys of the metadata, less those that tensorkeep writes into every file.
-  std::vector<std::string> metadata_keys{};
+  /// Less what tensorkeep writes into every file.
+  std::map<std::string, std::string> metadata{};
   /// How far the file goes on after its last tensor, which the format forbids.
   std::uint64_t surplus_bytes = 0;
 };
@@ -63,8 +64,10 @@ struct EncodedSafetensorsHeader {
   std::uint32_t header_crc = 0;
 };
 
-/// For tensors whose data follows back to back in the order given. Throws UnsupportedError past the limit on its size.
-EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRecord> records);
+/// For tensors whose data follows back to back in the order given. Throws UnsupportedError past the limit on its size,
+/// and InvalidArgumentError for metadata that is not UTF-8 or has a reserved key.
+EncodedSafetensorsHeader encode_safetensors_header(std::span<const SafetensorsRecord> records,
+                                                   const std::map<std::string, std::string>& metadata = {});
 
 struct SafetensorsIndex {
   struct Shard {

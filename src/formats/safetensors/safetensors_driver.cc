@@ -64,7 +64,8 @@ constexpr ShardScheme kSafetensorsShards{
     .free_index_ending = ".json",
 };
 
-constexpr FormatWriter kSafetensorsWriter{.write = write_safetensors, .obstacle = safetensors_obstacle};
+constexpr FormatWriter kSafetensorsWriter{
+    .write = write_safetensors, .obstacle = safetensors_obstacle, .holds_metadata = true};
 
 }  // namespace
 

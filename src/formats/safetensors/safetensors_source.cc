@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/limits.h"
 #include "core/text.h"
 #include "engine/read/raw_reader.h"
+#include "formats/safetensors/packed_floats.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/safetensors/safetensors_names.h"
 #include "storage/files.h"
@@ -78,16 +80,32 @@ class SafetensorsSource : public Source {
   bool has_index() const { return has_index_; }
   const format::Catalogue& catalogue() const override { return catalogue_; }
   const FileTable& files() const override { return files_; }
-  bool stores_plain_numbers() const override { return true; }
+  bool stores_plain_numbers() const override { return !has_packed_; }
   std::vector<Problem> flaws() const override { return flaws_; }
-  std::set<std::string> metadata_keys() const override { return metadata_keys_; }
+  std::map<std::string, std::string> metadata() const override { return metadata_; }
 
   bool replaced() const override {
     return opened_ ? !has_version(files_.storage(), path_, opened_->status().version) : files_.any_replaced();
   }
 
   void read(std::span<const PieceRead> reads, const ReadOptions& options, Progress& progress) const override {
-    numbers_.read(reads, options, progress);
+    if (!has_packed_) {
+      numbers_.read(reads, options, progress);
+      return;
+    }
+    std::vector<PieceRead> plain;
+    std::vector<const PieceRead*> packed;
+    for (const PieceRead& read : reads) {
+      if (packed_bits(read.tensor->dtype) == 0) {
+        plain.push_back(read);
+      } else {
+        packed.push_back(&read);
+      }
+    }
+    numbers_.read(plain, options, progress);
+    parallel_for(packed.size(), thread_count(options.io.threads), [&](std::size_t index, Scratch& /*scratch*/) {
+      read_packed(numbers_, *packed[index], options, progress);
+    });
   }
 
  private:
@@ -228,6 +246,7 @@ class SafetensorsSource : public Source {
     if (entry.defect) {
       catalogue_.add_unreadable(std::move(entry.info), entry.defect);
     } else {
+      has_packed_ |= packed_bits(entry.info.dtype) != 0;
       catalogue_.add(std::move(entry.info), {&entry.piece, 1});
     }
   }
@@ -253,7 +272,7 @@ class SafetensorsSource : public Source {
         flaws_.push_back({Problem::Kind::kDamaged, shard_paths_[shard], std::move(surplus),
                           "copy or download it again, or write a clean copy with `tensorkeep salvage`"});
       }
-      metadata_keys_.insert(header.metadata_keys.begin(), header.metadata_keys.end());
+      metadata_.merge(header.metadata);
       for (SafetensorsEntry& entry : header.entries) {
         entry.piece.file = shard;
       }
@@ -273,7 +292,9 @@ class SafetensorsSource : public Source {
   std::shared_ptr<const ReadableFile> opened_;
   bool has_index_ = false;
   format::Catalogue catalogue_;
-  std::set<std::string> metadata_keys_;
+  /// Where shards disagree about a key, the first stands.
+  std::map<std::string, std::string> metadata_;
+  bool has_packed_ = false;
   std::vector<Problem> flaws_;
   RawReader numbers_;
 

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <list>
 
 #include "codec/json_walk.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/write/export_plan.h"
 #include "engine/write/raw_writer.h"
+#include "formats/safetensors/packed_floats.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/safetensors/safetensors_names.h"
 #include "storage/paths.h"
@@ -20,12 +22,13 @@ namespace {
 class SafetensorsFile {
  public:
   /// Throws UnsupportedError if the header would be too large.
-  explicit SafetensorsFile(std::vector<const WriteItem*> items) {
+  SafetensorsFile(std::vector<const WriteItem*> items, const std::map<std::string, std::string>& metadata)
+      : items_(std::move(items)), metadata_(&metadata) {
     // The format has no padding, so only the widest elements first keeps every tensor aligned.
-    std::ranges::stable_sort(items, std::greater<>(),
+    std::ranges::stable_sort(items_, std::greater<>(),
                              [](const WriteItem* item) { return element_size(item->dtype()); });
-    for (const WriteItem* item : items) {
-      writes_.push_back({item});
+    for (const WriteItem* item : items_) {
+      writes_.push_back({packed_bits(item->dtype()) == 0 ? item : &packed_.emplace_back(packed_bytes_of(*item))});
     }
     size_ = encode_header(std::vector<format::Checksums>(writes_.size())).bytes.size();
     for (RawWrite& write : writes_) {
@@ -60,13 +63,17 @@ class SafetensorsFile {
     std::vector<format::SafetensorsRecord> records;
     records.reserve(writes_.size());
     for (std::size_t index = 0; index < writes_.size(); ++index) {
-      const WriteItem& item = *writes_[index].item;
+      const WriteItem& item = *items_[index];
       records.push_back({item.name(), item.dtype(), &item.shape(), std::move(checksums[index])});
     }
-    return format::encode_safetensors_header(records);
+    return format::encode_safetensors_header(records, *metadata_);
   }
 
+  std::vector<const WriteItem*> items_;
+  const std::map<std::string, std::string>* metadata_;
+  /// One for each item. It leads to the item itself, or to its bytes in `packed_`, which stay in place through a move.
   std::vector<RawWrite> writes_;
+  std::list<WriteItem> packed_;
   std::uint64_t size_ = 0;
   std::uint32_t header_crc_ = 0;
 };
@@ -80,7 +87,7 @@ std::vector<SafetensorsFile> lay_out_safetensors(const WritePlan& plan, int shar
   std::vector<SafetensorsFile> files;
   for (std::vector<const WriteItem*>& items : by_shard) {
     if (!is_sharded || !items.empty()) {
-      with_context([&] { return plan.path; }, [&] { files.emplace_back(std::move(items)); });
+      with_context([&] { return plan.path; }, [&] { files.emplace_back(std::move(items), plan.options.metadata); });
     }
   }
   return files;
@@ -98,9 +105,12 @@ std::string encode_index_of(const std::string& path, std::span<const Safetensors
 
 }  // namespace
 
-std::string safetensors_obstacle(std::string_view name, DType dtype, const Shape& /*shape*/) {
+std::string safetensors_obstacle(std::string_view name, DType dtype, const Shape& shape) {
   if (!format::safetensors_dtype(dtype)) {
     return fmt::format("it is {}", dtype_name(dtype));
+  }
+  if (!stored_size(dtype, shape)) {
+    return fmt::format("{} of {} end within a byte", counted(element_count(shape), "value"), dtype_name(dtype));
   }
   if (!format::is_utf8(name)) {
     return "its name is not UTF-8";
@@ -124,7 +134,7 @@ std::string write_safetensors(WritePlan plan, Staging& staging) {
   const int threads = thread_count(plan.options.io.threads);
   std::uint64_t data_bytes = 0;
   for (const WriteItem& item : plan.items) {
-    data_bytes += item.bytes();
+    data_bytes += stored_size(item.dtype(), item.shape()).value();
   }
   Progress progress(plan.options.io, in_order ? 2 * data_bytes : data_bytes);
 

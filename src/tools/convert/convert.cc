@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "storage/files.h"
+#include "tensor/dtypes.h"
 #include "tools/common/destination.h"
 #include "tools/common/tool_input.h"
 #include "tools/convert/convert_plan.h"
@@ -51,7 +52,10 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
   for (const ConvertOutput& output : plan.outputs) {
     const Conversion::Written& written = output.written;
     const auto obstacle = writer_of(plan.format).obstacle;
-    const std::string why = obstacle != nullptr ? obstacle(written.name, written.dtype, written.shape) : "";
+    const bool is_foreign = !is_export(plan.format) && !is_in_tensorflow(written.dtype);
+    const std::string why = is_foreign            ? fmt::format("it is {}", dtype_name(written.dtype))
+                            : obstacle != nullptr ? obstacle(written.name, written.dtype, written.shape)
+                                                  : "";
     if (!why.empty()) {
       refused.push_back(fmt::format("{} ({})", quote(written.name), why));
     }
@@ -81,8 +85,10 @@ void add_converted_tensor(Writer& writer, const ConvertPlan& plan, const Convert
 
 void warn_of_lost_metadata(const ConvertPlan& plan, const IoOptions& io) {
   std::vector<std::string> keys;
-  for (const std::string& key : OpenCheckpoint::of(plan.reader).source().metadata_keys()) {
-    keys.push_back(quote(key));
+  for (const auto& [key, value] : plan.metadata) {
+    if (key != "format" && !writer_of(plan.format).holds_metadata) {
+      keys.push_back(quote(key));
+    }
   }
   if (!keys.empty()) {
     warn(io, listed_briefly(plan.reader.path() + ": its metadata is not copied:", keys));
@@ -113,7 +119,8 @@ Conversion describe_conversion(ConvertPlan& plan, std::string path) {
   return conversion;
 }
 
-Writer converted_checkpoint_writer(const std::string& destination, Format format, const ConvertOptions& options) {
+Writer converted_checkpoint_writer(const std::string& destination, Format format, const ConvertOptions& options,
+                                   const std::map<std::string, std::string>& metadata = {}) {
   if (driver_of(format).shards == nullptr && (options.shards > 1 || options.max_shard_bytes != 0)) {
     throw InvalidArgumentError(
         fmt::format("{}: {} is always one file, so it cannot be sharded", destination, format_name(format)));
@@ -123,12 +130,15 @@ Writer converted_checkpoint_writer(const std::string& destination, Format format
   }
   WriteOptions write{options.io, format, options.shards, options.max_shard_bytes, options.durable};
   write.allow_holes = options.keep_slices;
+  if (writer_of(format).holds_metadata) {
+    write.metadata = metadata;
+  }
   return Writer(destination, std::move(write));
 }
 
 /// Only the largest of the blank outputs is written. Returns the path that opens the result.
 std::string commit_outputs(const ConvertOptions& options, ConvertPlan& plan, const std::string& destination) {
-  Writer writer = converted_checkpoint_writer(destination, plan.format, options);
+  Writer writer = converted_checkpoint_writer(destination, plan.format, options, plan.metadata);
   std::vector<const TensorInfo*> blanks;
   for (const ConvertOutput& output : plan.outputs) {
     if (output.is_blank) {
@@ -186,6 +196,10 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   ConvertPlan plan(Description(reader), format, options.from);
   check_destination(destination, format, {&reader, 1}, options.force || options.dry_run, options.io);
   plan.offers_promotion = true;
+  if (!request.rules.empty()) {
+    // The framework whose layout the source has is no longer that of the result.
+    plan.metadata.erase("format");
+  }
   return execute(request, plan, destination);
 }
 

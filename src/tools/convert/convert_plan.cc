@@ -70,6 +70,7 @@ ConvertPlan::ConvertPlan(Description source, Format target, const std::string& f
       format(target),
       keeps_graph(scope.has_graph && may_keep_graph && !is_export(target)),
       uses_readable_names(tensors.has_names() ? !keeps_graph : !may_keep_graph || is_export(target)),
+      metadata(OpenCheckpoint::of(reader).source().metadata()),
       cast_lost(tensors.size()) {}
 
 std::vector<std::string> ConvertPlan::names_of(const ConvertInput& input) const {

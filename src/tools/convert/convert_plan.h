@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -87,6 +88,8 @@ struct ConvertPlan {
   std::function<Lazy(const TensorInfo&)> value_of = [this](const TensorInfo& tensor) {
     return lazy_stored(reader, tensor);
   };
+  /// What the result is to have, if its format can.
+  std::map<std::string, std::string> metadata;
   /// Sorted names of tensors that cannot be read, and so are left out.
   std::span<const std::string> lost;
   /// Whether the user could have asked for moving averages to be promoted.
