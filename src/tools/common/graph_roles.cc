@@ -7,6 +7,7 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "tools/common/object_names.h"
+#include "tools/common/stored_state.h"
 
 namespace tensorkeep {
 namespace {
@@ -40,6 +41,7 @@ class GraphRoles {
       find_recorded_slots(node);
       if (objects.kinds[node] == ObjectKind::kOptimizer) {
         find_keras_slots(node);
+        find_torch_slots(node);
       }
     }
   }
@@ -134,6 +136,24 @@ class GraphRoles {
     for (const ObjectNode::Slot& slot : graph_.nodes()[optimizer].slots) {
       add_slot(slot.node, value_of_[slot.variable], slot.name,
                slot.name == "average" || slot.name == "ExponentialMovingAverage");
+    }
+  }
+
+  /// PyTorch keeps the slots of its parameter number N in `state/N`.
+  void find_torch_slots(NodeId optimizer) {
+    const std::vector<ObjectNode::Attribute>& attributes = graph_.nodes()[optimizer].attributes;
+    const std::optional<NodeId> states = graph_.child(optimizer, "state");
+    if (!states || attributes.empty() || attributes[0].name != kStateJson) {
+      return;
+    }
+    const std::vector<std::string> paths = parameters_of_stored_state(reader_, attributes[0].key);
+    for (std::size_t position = 0; position < paths.size(); ++position) {
+      const std::optional<NodeId> state = graph_.child(*states, std::to_string(position));
+      const std::optional<NodeId> parameter = graph_.find(paths[position]);
+      for (std::size_t edge = 0; state && parameter && edge < graph_.nodes()[*state].children.size(); ++edge) {
+        const ObjectNode::Child& slot = graph_.nodes()[*state].children[edge];
+        add_slot(slot.node, value_of_[*parameter], slot.name, false);
+      }
     }
   }
 

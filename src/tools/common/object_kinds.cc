@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
-#include "tools/common/python_json.h"
+#include "tools/common/stored_state.h"
 
 namespace tensorkeep {
 namespace {
@@ -24,32 +23,6 @@ std::optional<ObjectKind> recorded_kind(std::string_view word) {
   });
   const auto* found = std::ranges::find(kWords, word, &std::pair<std::string_view, ObjectKind>::first);
   return found == kWords.end() ? std::nullopt : std::optional(found->second);
-}
-
-/// The kind that has a state of this form. A mapping is stored as `{TYPE: [[KEY, VALUE]...]}`.
-std::optional<ObjectKind> kind_of_state(const std::string& text) {
-  const nlohmann::json layout = nlohmann::json::parse(as_standard_json(text), nullptr, false);
-  if (!layout.contains("state") || !layout["state"].is_object() || layout["state"].size() != 1) {
-    return std::nullopt;
-  }
-  const auto state = layout["state"].begin();
-  const auto is_text = [](const nlohmann::json& value, std::string_view word) {
-    return value.is_string() && value.get_ref<const std::string&>() == word;
-  };
-  const auto has = [&](std::string_view key) {
-    return std::ranges::any_of(
-        *state, [&](const nlohmann::json& item) { return item.is_array() && !item.empty() && is_text(item[0], key); });
-  };
-  if (has("param_groups") || has("last_epoch") || has("_last_lr") || has("_schedulers") || has("_growth_tracker")) {
-    return ObjectKind::kOptimizer;
-  }
-  // The state of a Mersenne Twister is a tuple of 5 in NumPy and of 3 in Python. PyTorch's is just a tensor of bytes.
-  constexpr std::size_t kTwisterWords = 625;
-  const bool is_tuple = state.key() == "tuple" && state->is_array() && state->size() >= 3;
-  const bool is_twister = is_tuple && (is_text((*state)[0], "MT19937") ||
-                                       ((*state)[1].contains("tuple") && (*state)[1]["tuple"].size() == kTwisterWords));
-  const bool is_bytes = state.key() == "tensor" && text.find(R"("torch":"uint8")") != std::string::npos;
-  return has("bit_generator") || is_twister || is_bytes ? std::optional(ObjectKind::kGenerator) : std::nullopt;
 }
 
 class KindFinder {
@@ -85,7 +58,8 @@ class KindFinder {
     for (const ObjectNode::Attribute& attribute : graph_.nodes()[node].attributes) {
       if (attribute.name == kStateJson) {
         const std::optional<ObjectKind> recorded = recorded_kind(attribute.full_name);
-        return recorded ? recorded : kind_by_stored_state(attribute.key);
+        // The first release recorded no kinds, and later ones record only those of the classes that they know.
+        return recorded ? recorded : kind_of_stored_state(reader_, attribute.key);
       }
       if (attribute.name.starts_with("ITERATOR")) {
         return ObjectKind::kIterator;
@@ -95,21 +69,6 @@ class KindFinder {
       }
     }
     return std::nullopt;
-  }
-
-  /// The first release recorded no kinds, and later ones record only those of the classes that they know.
-  std::optional<ObjectKind> kind_by_stored_state(const std::string& key) const {
-    constexpr std::uint64_t kLargestState = std::uint64_t{16} << 20U;
-    const TensorInfo* state = reader_.find(key);
-    if (state == nullptr || state->dtype != DType::kString || !state->shape.empty() || state->bytes > kLargestState) {
-      return std::nullopt;
-    }
-    try {
-      return kind_of_state(reader_.read(key).values<std::string>()[0]);
-    } catch (const CorruptError&) {
-      // The damage is reported by whatever reads this tensor for its own sake.
-      return std::nullopt;
-    }
   }
 
   /// TensorFlow records no types, so an object is known by its slots or by the children that its class gives it.
@@ -126,7 +85,8 @@ class KindFinder {
     return is_metric(node) ? std::optional(ObjectKind::kMetric) : std::nullopt;
   }
 
-  /// A metric holds counters and nothing else. A lone `count` may be a layer's.
+  /// A metric holds counters and nothing else. A `count` that is alone, or beside a `total` of another shape, may be a
+  /// layer's.
   bool is_metric(NodeId node) const {
     constexpr auto kCounters = std::to_array<std::string_view>(
         {"total", "count", "true_positives", "false_positives", "true_negatives", "false_negatives", "total_cm"});
@@ -138,7 +98,14 @@ class KindFinder {
       }
       counters += is_counter ? 1 : 0;
     }
-    return counters > 0 && graph_.child(node, "total").has_value() == graph_.child(node, "count").has_value();
+    return counters > 0 && shape_of_child(node, "total") == shape_of_child(node, "count");
+  }
+
+  std::optional<Shape> shape_of_child(NodeId node, std::string_view name) const {
+    const std::optional<NodeId> child = graph_.child(node, name);
+    const TensorInfo* value =
+        child && is_variable(*child) ? reader_.find(graph_.nodes()[*child].attributes[0].key) : nullptr;
+    return value == nullptr ? std::nullopt : std::optional(value->shape);
   }
 
   /// The names of edges decide only where the object itself has not.

@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "tools/convert/convert_plan.h"
+#include "formats/table.h"
 #include "tools/graph/saved_model_check.h"
 
 namespace tensorkeep {
@@ -11,7 +11,7 @@ namespace {
 auto kind_of_file(const Description& checkpoint) {
   const Reader& reader = checkpoint.reader();
   return std::tuple(checkpoint.objects() != nullptr, saved_model_around(reader).has_value(),
-                    is_export(reader.format()) ? std::optional(reader.format()) : std::nullopt);
+                    driver_of(reader.format()).is_tensorflows ? std::nullopt : std::optional(reader.format()));
 }
 
 }  // namespace

@@ -287,6 +287,15 @@ class Pairer {
     take(match(other_route_of));
     // A model's only optimizer is the same one, whatever it is called.
     take(match([&](const PairingSide& side, std::size_t tensor) { return part_of(side, tensor); }));
+    // Where only one side says which weight a slot is for, its position is all that there is to go by.
+    Pairs by_position = match([](const PairingSide& side, std::size_t tensor) {
+      const ObjectPlace* place = side.tensors.place(tensor);
+      return place == nullptr || place->optimizer.empty() ? "" : place->route;
+    });
+    std::erase_if(by_position, [&](const auto& pair) {
+      return a_.tensors.purpose(pair.first).weight && b_.tensors.purpose(pair.second).weight;
+    });
+    take(by_position);
   }
 
   /// Pairs the tensors of `plain` that are outside any graph.

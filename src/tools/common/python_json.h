@@ -1,25 +1,13 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <string>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 
 namespace tensorkeep {
 
-/// Python writes NaN and the infinities into JSON, which has no such words. This gives `text` with null in their place.
-inline std::string as_standard_json(std::string_view text) {
-  constexpr auto kWords = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
-  std::string standard;
-  for (bool is_quoted = false; !text.empty();) {
-    const auto* word =
-        std::ranges::find_if(kWords, [&](std::string_view one) { return !is_quoted && text.starts_with(one); });
-    const std::string_view next = word != kWords.end() ? *word : text.substr(0, text[0] == '\\' ? 2 : 1);
-    standard += word != kWords.end() ? "null" : next;
-    is_quoted ^= next == "\"";
-    text.remove_prefix(next.size());
-  }
-  return standard;
-}
+/// Parses JSON that Python wrote, which may hold NaN and the infinities: these become null, or if asked for, text.
+/// Nothing if it is malformed or is nested more than 200 deep.
+std::optional<nlohmann::json> parse_python_json(std::string_view text, bool keeps_non_numbers_as_text = false);
 
 }  // namespace tensorkeep

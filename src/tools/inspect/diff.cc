@@ -8,6 +8,7 @@
 #include "tensorkeep/arithmetic.h"
 #include "tools/common/omissions.h"
 #include "tools/common/pairing.h"
+#include "tools/common/stored_state.h"
 #include "tools/common/tool_input.h"
 #include "tools/inspect/tile_comparison.h"
 
@@ -133,7 +134,11 @@ Diff diff(std::string_view a, std::string_view b, const DiffOptions& options) {
     throw CorruptError((message.starts_with(result.b.path()) ? in_b : in_a).with_names(message));
   }
   result.agreeing = std::erase_if(result.differences, [&](const TensorDifference& pair) {
-    return pair.values && pair.values->differing == 0 && (options.ignore_dtypes || pair.a->dtype == pair.b->dtype);
+    if (!pair.values || pair.values->differing != 0) {
+      return pair.values && pair.a->name.ends_with(kStateJson) &&
+             are_alike_optimizers(result.a, pair.a->name, result.b, pair.b->name);
+    }
+    return options.ignore_dtypes || pair.a->dtype == pair.b->dtype;
   });
   std::erase_if(result.differences, [&](const TensorDifference& pair) {
     return pair.a != nullptr && is_layout(in_a, in_a.position_of(*pair.a));

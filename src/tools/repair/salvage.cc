@@ -7,6 +7,7 @@
 #include "tools/common/destination.h"
 #include "tools/convert/convert_plan.h"
 #include "tools/graph/graph_rebuilding.h"
+#include "tools/repair/readable_problems.h"
 #include "tools/repair/verifier.h"
 
 namespace tensorkeep {
@@ -63,6 +64,7 @@ Salvage salvage(std::string_view source, std::string_view destination, const Sal
   check_destination(target, format, {reader, 1}, options.force, options.io);
 
   Salvage result{.source = verifier.check()};
+  add_readable_names(result.source, reader);
   if (result.source.intact == 0 && !result.source.problems.empty()) {
     throw_nothing_intact(result.source);
   }

@@ -8,7 +8,9 @@
 #include "storage/paths.h"
 #include "tensor/dtypes.h"
 #include "tensorkeep/repair.h"
+#include "tools/graph/saved_model_check.h"
 #include "tools/inspect/statistics.h"
+#include "tools/repair/readable_problems.h"
 #include "tools/repair/unfinished_save.h"
 #include "tools/repair/verifier.h"
 
@@ -22,8 +24,9 @@ std::optional<Problem> find_non_finite(const Reader& reader, std::vector<const T
     return kind != NumberKind::kFloat && kind != NumberKind::kComplex;
   });
   const std::vector<std::optional<Statistics>> statistics = compute_statistics(reader, tensors, io);
-  Problem problem{Problem::Kind::kNotFinite, reader.path(), "",
-                  "if training diverged, go back to an earlier checkpoint; `tensorkeep ls --stats` gives the counts"};
+  Problem problem{
+      Problem::Kind::kNotFinite, reader.path(), "",
+      "if training diverged, `tensorkeep history RUN --stats` finds where; `tensorkeep ls --stats` gives the counts"};
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -95,6 +98,11 @@ std::optional<Verification> verify_once(std::string_view path, const VerifyOptio
       report.problems.push_back(std::move(*problem));
     }
   }
+  if (std::optional<Problem> problem =
+          verifier.reader() != nullptr ? check_saved_model(*verifier.reader()) : std::nullopt) {
+    report.problems.push_back(std::move(*problem));
+  }
+  add_readable_names(report, verifier.reader());
   return report;
 }
 

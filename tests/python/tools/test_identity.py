@@ -169,3 +169,6 @@ def test_damage_is_reported_under_the_readable_name(command, saved, tmp_path):
     for call in [("cat", base, "b/kernel"), ("ls", base, "--stats"), ("convert", base, tmp_path / "m.npz")]:
         assert "(b/kernel)" in command(*call).stderr
     assert "(b/kernel)" in command("diff", saved(), base).stderr
+    assert [problem.readable_names for problem in tk.verify(base).problems] == [["b/kernel"]]
+    for call in [("verify", base), ("salvage", base, tmp_path / "rest")]:
+        assert "(b/kernel)" in command(*call).stdout

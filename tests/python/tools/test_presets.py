@@ -131,3 +131,9 @@ def test_a_real_model_goes_to_tensorflow_and_back(tf, command, python_without_te
     for converted in (back, sharded):
         script = Path(__file__).with_name("load_with_transformers.py")
         python_without_tensorflow(script, preset, original.parent, middle, converted.parent)
+
+
+@pytest.mark.slow
+def test_from_pretrained_loads_the_export_of_a_trained_model(python_without_tensorflow, tmp_path):
+    original = Path(python_without_tensorflow("-c", DOWNLOAD, "openai-community/gpt2").stdout.splitlines()[-1])
+    python_without_tensorflow(Path(__file__).with_name("load_pretrained_export.py"), original.parent, tmp_path)

@@ -70,8 +70,9 @@ def test_training_objects_go_whatever_they_are_called(tf, exported, tmp_path):
     optimizer.apply_gradients([(tf.ones(2), w := tf.Variable([1.0, 2.0]))])
     state = {"a": optimizer, "b": keras.metrics.Mean(), "c": keras.metrics.AUC(), "d": tf.random.Generator.from_seed(1)}
     state["e"] = iter(tf.data.Dataset.range(3))
-    path = tf.train.Checkpoint(w=w, scale=scale, step=tf.Variable(3.0), **state).save(str(tmp_path / "m"))
-    kept = ["save_counter", "scale/count", "scale/mean", "scale/variance", "step", "w"]
+    sums = {"total": tf.Variable([1.0, 2.0]), "count": tf.Variable(2.0)}
+    path = tf.train.Checkpoint(w=w, scale=scale, sums=sums, step=tf.Variable(3.0), **state).save(str(tmp_path / "m"))
+    kept = ["save_counter", "scale/count", "scale/mean", "scale/variance", "step", "sums/count", "sums/total", "w"]
     assert sorted(exported(path, strip_optimizer=True)) == kept
     roles = {one.readable_name: one.role for one in tk.list_tensors(path, roles=True).tensors.values()}
     assert [roles[name] for name in ("w", "step", "b/total")] == ["weights", "other", "optimizer"]

@@ -1,6 +1,7 @@
 """`convert --like`, and SavedModels. TensorFlow writes each template, and both of its loaders serve each result."""
 
 import importlib
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -133,16 +134,28 @@ def test_an_export_and_a_mean_hold_each_weight_once(made, tmp_path):
 @pytest.mark.parametrize(
     "options", [{"cast": "float16"}, {"transpose": ".*(kernel|out)"}, {"exclude": ".*(kernel|out)"}]
 )
-def test_convert_refuses_to_break_a_saved_model(made, tmp_path, options):
+def test_convert_refuses_to_break_a_saved_model_and_verify_finds_a_broken_one(made, tmp_path, options):
     copy = shutil.copytree(made.served, tmp_path / "copy")
     with pytest.raises(tk.InvalidArgumentError, match=r"could not restore the result.*--like"):
         tk.convert(made.served, copy / "variables" / "variables", force=True, **options)
     assert tk.diff(copy, made.served).same
+    tk.convert(made.served, tmp_path / "apart" / "variables", **options)
+    shutil.copytree(tmp_path / "apart", copy / "variables", dirs_exist_ok=True)
+    (problem,) = tk.verify(copy).problems
+    assert (problem.kind, problem.file) == ("saved-model", str(copy / "saved_model.pb"))
+    assert len(problem.tensors) == len(problem.readable_names) > 0
+    if "cast" in options:
+        assert {"head/kernel", "fc/out"} & set(problem.readable_names)
 
 
 @pytest.fixture
 def served(fixtures, tmp_path):
     return shutil.copytree(fixtures / "tf2.19-v2-saved-model", tmp_path / "served")
+
+
+def test_verify_finds_a_graph_that_is_cut_short(served):
+    os.truncate(served / "saved_model.pb", 1000)
+    assert [problem.kind for problem in tk.verify(served).problems] == ["saved-model"]
 
 
 def test_a_copy_never_takes_the_place_of_its_template_or_of_another_model(served, tmp_path):
