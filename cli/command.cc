@@ -100,6 +100,7 @@ Subcommands all_subcommands() {
   add_tree_subcommand(all);
   add_convert_subcommand(all);
   add_arithmetic_subcommands(all);
+  add_history_subcommands(all);
   return all;
 }
 

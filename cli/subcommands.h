@@ -17,5 +17,7 @@ void add_tree_subcommand(Subcommands& all);
 void add_convert_subcommand(Subcommands& all);
 /// diff and average.
 void add_arithmetic_subcommands(Subcommands& all);
+/// history, pin and unpin.
+void add_history_subcommands(Subcommands& all);
 
 }  // namespace tensorkeep::cli

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "conversions.h"
 #include "tensorkeep/arithmetic.h"
+#include "tensorkeep/history.h"
 #include "tensorkeep/listing.h"
 #include "tensorkeep/repair.h"
 
@@ -136,6 +137,24 @@ nb::tuple call_average(nb::handle sources, nb::handle destination, int last, nb:
                         result.copied);
 }
 
+nb::object weight_statistics_fields(const std::optional<WeightStatistics>& found) {
+  const auto name = [](const std::string& text) {
+    return text.empty() ? nb::none() : nb::object(name_to_python(text));
+  };
+  return !found ? nb::none()
+                : nb::object(nb::make_tuple(found->norm, found->non_finite, found->change, name(found->moved_most),
+                                            name(found->moved_most_weight), found->blew_up));
+}
+
+nb::list call_history(nb::handle folder, bool statistics, nb::handle html, bool force, std::optional<int> threads) {
+  const std::string typed = path_from_python(folder);
+  const HistoryOptions options{io_options(threads), statistics, html.is_none() ? "" : path_from_python(html), force};
+  return list_of_converted(without_gil([&] { return history(typed, options); }), [](const HistoryEntry& entry) {
+    return nb::make_tuple(path_to_python(entry.path), entry.step, entry.time, entry.bytes, entry.metric, entry.pinned,
+                          name_to_python(entry.metadata), weight_statistics_fields(entry.statistics));
+  });
+}
+
 }  // namespace
 
 void bind_inspection(nb::module_& module) {
@@ -149,6 +168,8 @@ void bind_inspection(nb::module_& module) {
              arg("exclude"), arg("threads").none());
   module.def("average", call_average, arg("sources"), arg("destination"), arg("last"), arg("include"), arg("exclude"),
              arg("force"), arg("durable"), arg("threads").none());
+  module.def("history", call_history, arg("folder"), arg("statistics"), arg("html").none(), arg("force"),
+             arg("threads").none());
 
   module.def("describe_dtype", [](std::string_view name) {
     const std::optional<DType> dtype = dtype_from_name(name);

@@ -16,6 +16,7 @@ from tensorkeep._io import load, load_into, open, save
 from tensorkeep._reader import Reader, TensorInfo
 from tensorkeep._tensorflow_shim import stand_in_for_tensorflow
 from tensorkeep._tools._convert import Conversion, ConvertedTensor, convert
+from tensorkeep._tools._history import HistoryEntry, WeightStatistics, history
 from tensorkeep._tools._inspection import average, diff, list_tensors, salvage, tidy, verify
 from tensorkeep._tools._reports import (
     Average,
@@ -40,6 +41,7 @@ __all__ = [
     "CorruptError",
     "Diff",
     "Error",
+    "HistoryEntry",
     "InvalidArgumentError",
     "IoError",
     "ListedTensor",
@@ -57,9 +59,11 @@ __all__ = [
     "Total",
     "UnsupportedError",
     "Verification",
+    "WeightStatistics",
     "average",
     "convert",
     "diff",
+    "history",
     "list_tensors",
     "load",
     "load_into",

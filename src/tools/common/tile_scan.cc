@@ -46,7 +46,8 @@ TileScan::TileScan(std::span<const Reader> readers, std::span<const TensorInfo* 
 }
 
 void TileScan::visit_in_order(const std::function<void(const Tile&)>& visit) const {
-  run(true, [&](std::size_t, std::span<const Tile> tiles) { std::ranges::for_each(tiles, visit); });
+  run(Order::kTensorByTensor,
+      [&](std::size_t, std::size_t, std::span<const Tile> tiles) { std::ranges::for_each(tiles, visit); });
 }
 
 std::uint64_t TileScan::memory_per_element(std::size_t group) const {
@@ -61,10 +62,10 @@ std::int64_t TileScan::tile_elements(std::size_t group) const {
   return static_cast<std::int64_t>(std::max<std::uint64_t>(kScanTileBytes / memory_per_element(group), 1));
 }
 
-void TileScan::run(bool keep_tensors_together, const BatchVisitor& visit) const {
+void TileScan::run(Order order, const BatchVisitor& visit) const {
   std::vector<std::size_t> task_starts;
   for (std::size_t batch = 0; batch < batches_.size(); ++batch) {
-    if (!keep_tensors_together || batches_[batch].tile == 0) {
+    if (order != Order::kTensorByTensor || batches_[batch].tile == 0) {
       task_starts.push_back(batch);
     }
   }
@@ -74,17 +75,18 @@ void TileScan::run(bool keep_tensors_together, const BatchVisitor& visit) const 
     total += tensor_at(group).bytes;
   }
   const int concurrency = OpenCheckpoint::of(readers_[0]).source().files().storage().traits().concurrency;
-  const auto affordable = static_cast<int>(kScanMemoryBytes / kScanTileBytes / readers_.size());
+  const auto affordable =
+      static_cast<int>(kScanMemoryBytes / kScanTileBytes / (order == Order::kInTurn ? 2 : readers_.size()));
   Progress progress(io_, total);
   parallel_for(task_starts.size() - 1, std::min(thread_count(io_.threads, concurrency), affordable),
                [&](std::size_t task, Scratch& scratch) {
                  for (std::size_t batch = task_starts[task]; batch < task_starts[task + 1]; ++batch) {
-                   progress.advance(read_batch(batch, scratch, visit));
+                   progress.advance(read_batch(batch, order, scratch, visit));
                  }
                });
 }
 
-std::uint64_t TileScan::read_batch(std::size_t index, Scratch& scratch, const BatchVisitor& visit) const {
+std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit) const {
   const Batch& batch = batches_[index];
   std::vector<ReadRequest> requests;
   std::vector<Tile> tiles;
@@ -105,11 +107,13 @@ std::uint64_t TileScan::read_batch(std::size_t index, Scratch& scratch, const Ba
 
   // Numbers go to the thread's own buffer, which stays in cache and needs no new pages.
   const std::size_t share = kScanTileBytes + kMostTensorsInScanBatch * kScanAlignment;
-  const std::span<char> buffer = scratch.take(share * readers_.size());
+  const bool in_turn = order == Order::kInTurn;
+  const std::size_t held = in_turn ? 2 : readers_.size();
+  const std::span<char> buffer = scratch.take(share * held);
   std::vector<Tensor> strings;
-  std::vector<TensorView> views(tiles.size() * readers_.size());
+  std::vector<TensorView> views(tiles.size() * held);
   for (std::size_t side = 0; side < readers_.size(); ++side) {
-    char* next = buffer.data() + side * share;
+    char* next = buffer.data() + side % held * share;
     std::vector<MutableTensorView> outs;
     for (std::size_t item = 0; item < tiles.size(); ++item) {
       const TensorInfo& own = tensor_at(tiles[item].tensor, side);
@@ -121,12 +125,18 @@ std::uint64_t TileScan::read_batch(std::size_t index, Scratch& scratch, const Ba
         outs.push_back({own.dtype, shape, next});
         next += round_up(tiles[item].count * element_size(own.dtype), kScanAlignment);
       }
-      views[item * readers_.size() + side] = outs.back();
-      tiles[item].values = std::span(views).subspan(item * readers_.size(), readers_.size());
+      const std::span<TensorView> values = std::span(views).subspan(item * held, held);
+      if (in_turn) {
+        values[0] = side == 0 ? TensorView(outs.back()) : values[1];
+      }
+      values[in_turn ? 1 : side] = outs.back();
+      tiles[item].values = values;
     }
     readers_[side].read_many_into(requests, outs);
+    if (in_turn || side + 1 == readers_.size()) {
+      visit(index, side, tiles);
+    }
   }
-  visit(index, tiles);
   return done;
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -38,30 +40,49 @@ class TileScan {
   /// that sums do not depend on the threads.
   template <typename Measure, typename Merge>
   void reduce(const Measure& measure, const Merge& merge) const {
-    using Results = std::vector<std::pair<std::size_t, decltype(measure(Tile()))>>;
-    std::mutex mutex;
-    std::map<std::size_t, Results> waiting;
-    std::size_t next = 0;
-    run(false, [&](std::size_t batch, std::span<const Tile> tiles) {
-      Results results;
-      for (const Tile& tile : tiles) {
-        results.emplace_back(tile.tensor, measure(tile));
-      }
-      const std::lock_guard lock(mutex);
-      waiting.emplace(batch, std::move(results));
-      for (; !waiting.empty() && waiting.begin()->first == next; waiting.erase(next++)) {
-        for (const auto& [tensor, measured] : waiting.begin()->second) {
-          merge(tensor, measured);
-        }
-      }
-    });
+    reduce_as(Order::kSideBySide, measure,
+              [&](std::size_t /*side*/, std::size_t tensor, const auto& measured) { merge(tensor, measured); });
+  }
+
+  /// Like reduce, for any number of checkpoints in the memory of two. It measures each tile once for each checkpoint,
+  /// with the values of the one before and then its own, and calls `merge(checkpoint, tensor, measured)`. The first
+  /// checkpoint comes with its own values twice.
+  template <typename Measure, typename Merge>
+  void reduce_in_turn(const Measure& measure, const Merge& merge) const {
+    reduce_as(Order::kInTurn, measure, merge);
   }
 
   /// Visits the tiles of each tensor in order and on one thread. Different tensors are visited at the same time.
   void visit_in_order(const std::function<void(const Tile&)>& visit) const;
 
  private:
-  using BatchVisitor = std::function<void(std::size_t batch, std::span<const Tile> tiles)>;
+  /// `side` is the checkpoint that was read last, so a batch is complete with the visit for the last one.
+  using BatchVisitor = std::function<void(std::size_t batch, std::size_t side, std::span<const Tile> tiles)>;
+
+  enum class Order { kSideBySide, kTensorByTensor, kInTurn };
+
+  template <typename Measure, typename Merge>
+  void reduce_as(Order order, const Measure& measure, const Merge& merge) const {
+    using Results = std::vector<std::tuple<std::size_t, std::size_t, decltype(measure(Tile()))>>;
+    std::mutex mutex;
+    // By batch: whether it is complete, and what was measured in it.
+    std::map<std::size_t, std::pair<bool, Results>> waiting;
+    std::size_t next = 0;
+    run(order, [&](std::size_t batch, std::size_t side, std::span<const Tile> tiles) {
+      Results results;
+      for (const Tile& tile : tiles) {
+        results.emplace_back(side, tile.tensor, measure(tile));
+      }
+      const std::lock_guard lock(mutex);
+      waiting[batch].first = side + 1 == readers_.size();
+      std::ranges::move(results, std::back_inserter(waiting[batch].second));
+      for (; waiting.contains(next) && waiting[next].first; waiting.erase(next++)) {
+        for (const auto& measured : waiting[next].second) {
+          std::apply(merge, measured);
+        }
+      }
+    });
+  }
 
   /// One read: `count` whole tensors from `tensor` on or, if `count` is 0, one tile of that tensor.
   struct Batch {
@@ -75,9 +96,9 @@ class TileScan {
   }
   std::uint64_t memory_per_element(std::size_t group) const;
   std::int64_t tile_elements(std::size_t group) const;
-  void run(bool keep_tensors_together, const BatchVisitor& visit) const;
+  void run(Order order, const BatchVisitor& visit) const;
   /// Returns how many bytes that was, as TensorInfo::bytes counts them.
-  std::uint64_t read_batch(std::size_t index, Scratch& scratch, const BatchVisitor& visit) const;
+  std::uint64_t read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit) const;
 
   std::span<const Reader> readers_;
   std::span<const TensorInfo* const> tensors_;
