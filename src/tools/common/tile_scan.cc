@@ -6,6 +6,7 @@
 #include "codec/checksums.h"
 #include "core/parallel.h"
 #include "tensor/box.h"
+#include "tools/common/tensor_expression.h"
 #include "tools/common/tool_input.h"
 
 namespace tensorkeep {
@@ -59,7 +60,10 @@ std::uint64_t TileScan::memory_per_element(std::size_t group) const {
 }
 
 std::int64_t TileScan::tile_elements(std::size_t group) const {
-  return static_cast<std::int64_t>(std::max<std::uint64_t>(kScanTileBytes / memory_per_element(group), 1));
+  const auto most = static_cast<std::int64_t>(std::max<std::uint64_t>(kScanTileBytes / memory_per_element(group), 1));
+  // A large piece is best read in batches that stay in cache, and that end where its checksums do.
+  const TensorInfo& tensor = tensor_at(group);
+  return tensor.bytes <= kScanTileBytes ? most : std::min(most, lazy_stored(readers_[0], tensor)->batch());
 }
 
 void TileScan::run(Order order, const BatchVisitor& visit) const {
