@@ -9,6 +9,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/text.h"
 #include "engine/annotations.h"
+#include "objects/object_tensors.h"
 
 namespace tensorkeep {
 namespace {
@@ -57,7 +58,7 @@ void Description::describe() {
     const ObjectPlace* where = place(tensor);
     hints.refine(purposes_[tensor], info(tensor),
                  where == nullptr || where->is_listed ? name(tensor) : unescaped_path(where->route));
-    if (info(tensor).name == train::kObjectGraphKey || info(tensor).name == kSaveMetadataKey) {
+    if (info(tensor).name == train::kObjectGraphKey || info(tensor).name == train::kMetadataKey) {
       purposes_[tensor] = {.role = Role::kOther, .is_structure = true};
     }
   }

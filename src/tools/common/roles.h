@@ -26,9 +26,6 @@ enum class Role {
 /// "weights", "optimizer", "moving averages" or "other".
 std::string_view role_name(Role role);
 
-/// The string tensor in which a manager keeps the JSON metadata of a save.
-constexpr std::string_view kSaveMetadataKey = "_TENSORKEEP_METADATA";
-
 /// What one tensor is for. Tensors are given by their position in Reader::tensors.
 struct Purpose {
   Role role = Role::kWeights;

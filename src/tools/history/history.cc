@@ -11,12 +11,12 @@
 #include "folder/folder_state.h"
 #include "folder/locate.h"
 #include "folder/missing_checkpoint.h"
+#include "objects/object_tensors.h"
 #include "series/keep_notes.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "storage/pending_file.h"
 #include "tools/common/python_json.h"
-#include "tools/common/roles.h"
 #include "tools/common/tool_input.h"
 #include "tools/history/history_page.h"
 #include "tools/history/series_names.h"
@@ -27,12 +27,12 @@ namespace {
 
 /// The metadata of a save as one line of JSON in ASCII, whatever the file holds.
 std::string read_save_metadata(const Reader& reader) {
-  const TensorInfo* stored = reader.find(kSaveMetadataKey);
+  const TensorInfo* stored = reader.find(train::kMetadataKey);
   if (stored == nullptr) {
     return "";
   }
   if (stored->dtype == DType::kString && stored->shape.empty()) {
-    if (const auto parsed = parse_python_json(reader.read(kSaveMetadataKey).values<std::string>()[0])) {
+    if (const auto parsed = parse_python_json(reader.read(train::kMetadataKey).values<std::string>()[0])) {
       return parsed->dump(-1, ' ', true);
     }
   }

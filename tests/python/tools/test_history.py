@@ -86,6 +86,12 @@ def test_metadata_is_shown_and_cannot_break_the_output(command, tmp_path):
     assert '"commit"' in command("history", tmp_path).stdout
 
 
+def test_the_metadata_of_a_managers_save_is_listed(tmp_path):
+    manager = tk.train.CheckpointManager(tk.train.Checkpoint(w=np.ones(1)), tmp_path, None)
+    manager.save(1, metadata={"commit": "abc"})
+    assert tk.history(tmp_path)[0].metadata == {"commit": "abc"}
+
+
 def test_what_is_no_run_is_refused(tmp_path):
     for path, cause in [(tmp_path, "no checkpoint"), (tmp_path / "gone", "no such training folder")]:
         with pytest.raises(tk.NotFoundError, match=cause):

@@ -109,3 +109,17 @@ def test_names_have_single_dots_and_the_old_spellings_still_match(command, run, 
 def test_a_cast_spares_the_steps_that_adam_counts_in_floats(run, tmp_path):
     written = tk.convert(run[1], tmp_path / "m.safetensors", cast="bfloat16").written
     assert (written["x0/state/0/step"].dtype, written["x0/state/0/exp_avg"].dtype) == ("float32", "bfloat16")
+
+
+def test_reordering_an_optimizer_changes_nothing(torch, tmp_path):
+    def saved(name, order, rate=0.0):
+        model = torch.nn.ParameterDict({key: torch.ones(2) for key in "abc"})
+        optimizer = torch.optim.SGD([model[key] for key in order], lr=rate, momentum=0.9)
+        sum(10 * at * model[key].sum() for at, key in enumerate("abc")).backward()
+        optimizer.step()
+        return tk.train.Checkpoint(model=model, opt=optimizer).write(tmp_path / name)
+
+    base, turned = saved("base", "abc"), saved("turned", "cab")
+    assert tk.diff(base, turned).same
+    assert tk.diff(tk.average([turned, base], tmp_path / "mean").path, base).same
+    assert list(tk.diff(base, saved("faster", "cab", 1e-30)).differences) == ["opt/.ATTRIBUTES/STATE_DICT_JSON"]
