@@ -25,7 +25,7 @@ class ArchivedSource : public Source {
   const FileTable& files() const override { return inside_->files(); }
   const Annotations* annotations() const override { return inside_->annotations(); }
   std::vector<Problem> flaws() const override { return inside_->flaws(); }
-  std::set<std::string> metadata_keys() const override { return inside_->metadata_keys(); }
+  std::map<std::string, std::string> metadata() const override { return inside_->metadata(); }
   bool replaced() const override { return members_->replaced(); }
 
   bool has_outer_checksum(const format::Piece& piece) const override {
