@@ -6,6 +6,7 @@ the restore that such an array belongs in the number's place, and whether its ty
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from tensorkeep._arrays._adapters import is_nnx_variable, raw_value
 from tensorkeep._arrays._jax import with_weak_type
+from tensorkeep.train._states._forms import FORMS
 from tensorkeep.train._stored import StoredObject
 from tensorkeep.train._values import VARIABLE_VALUE
 
@@ -41,6 +43,17 @@ def template_for_number(stored: StoredObject | None) -> Any:
     if stored is None or is_weak is None or "jax" not in sys.modules or stored.shape() != ():
         return None
     return sys.modules["jax"].ShapeDtypeStruct((), np.dtype(stored.dtype()), weak_type=is_weak)
+
+
+def template_for_numbers(value: Any, stored: StoredObject | None) -> Any:
+    """The same for any value that holds no array yet. A tuple or dataclass with such a number stands for itself."""
+    if type(value) in NUMBERS:
+        return template_for_number(stored)
+    if stored is None or isinstance(value, type) or not (isinstance(value, tuple) or dataclasses.is_dataclass(value)):
+        return None
+    items = enumerate(value) if isinstance(value, tuple) else FORMS["dataclass"].parts(value).items()
+    templates = (template_for_numbers(item, stored.child(str(name))) for name, item in items)
+    return value if any(one is not None for one in templates) else None
 
 
 def weak_type_restorer(stored: StoredObject | None) -> Callable[[Any], Any]:

@@ -14,7 +14,7 @@ from tensorkeep.train._describers import Description, Edges, describer_of_type
 from tensorkeep.train._keras import TRAINED, is_keras_object, is_keras_optimizer, keras_children
 from tensorkeep.train._left_out import warn_of_left_out
 from tensorkeep.train._module import Module
-from tensorkeep.train._numbers import NUMBERS, template_for_number
+from tensorkeep.train._numbers import template_for_numbers
 from tensorkeep.train._states._per_rank import PerRank
 from tensorkeep.train._states._state_dicts import State, StateTensor, accessors_of, kind_of
 from tensorkeep.train._states._torch_modules import ModuleState, is_torch_module, key_cleaner, stored_names
@@ -110,8 +110,8 @@ class Walker:
                 edges.append((name, self._handle_at(name, child, fields[int(name)] if fields else name)))
             elif self._is_saving and child is not None:
                 left_out.append((fields[int(name)] if fields else name, child))
-            elif type(child) in NUMBERS and (partner := partner or self.partner()) is not None:
-                template = template_for_number(partner.child(name))
+            elif child is not None and (partner := partner or self.partner()) is not None:
+                template = template_for_numbers(child, partner.child(name))
                 if template is not None:
                     edges.append((name, self._handle_at(name, template, fields[int(name)] if fields else name)))
         if left_out:

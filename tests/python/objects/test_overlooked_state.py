@@ -122,6 +122,17 @@ def test_a_number_that_jax_has_made_an_array_comes_back(jax, tmp_path):
     assert all(repr(jax.tree.leaves(resumed[key])) == repr(jax.tree.leaves(saved[key])) for key in saved)
 
 
+def test_so_do_numbers_in_containers_that_start_with_no_array(jax, tmp_path):
+    @dataclasses.dataclass
+    class Totals:
+        loss: object
+
+    one = jax.numpy.asarray(1)
+    saved, resumed = {"at": Progress(one, (Totals(one / 2),))}, {"at": Progress(0, (Totals(0.0),))}
+    Checkpoint(run=resumed).read(Checkpoint(run=saved).write(tmp_path / "c"), strict=True).assert_consumed()
+    assert repr(resumed) == repr(saved)
+
+
 def test_the_counters_of_an_nnx_module_come_back_and_what_it_hides_is_named(jax, nnx, tmp_path, told):
     class Net(nnx.Module):
         def __init__(self):
