@@ -8,6 +8,7 @@
 #include "formats/common/format_limits.h"
 #include "formats/common/header_reader.h"
 #include "formats/graph/flat_tables.h"
+#include "formats/graph/tflite_sparse.h"
 #include "storage/files.h"
 #include "tensor/dtypes.h"
 
@@ -97,10 +98,12 @@ class LiteModel {
     return {member_, data.offset, data.count};
   }
 
-  /// A tensor without values is one that the model computes.
+  bool is_external(FlatFile::Table tensor) { return flat_.number<std::uint32_t>(tensor, kExternalBuffer) != 0; }
+
+  /// A tensor without values is one that the model computes, unless it is sparse and all zeros.
   void add_tensor(FlatFile::Table tensor, std::string name_if_none) {
     StoredArray array{{"", DType{}}, values_of(tensor)};
-    if (array.piece.size == 0 && flat_.number<std::uint32_t>(tensor, kExternalBuffer) == 0) {
+    if (array.piece.size == 0 && !is_external(tensor) && flat_.table(tensor, kSparsity) == nullptr) {
       return;
     }
     std::string name = flat_.text(tensor, kName);
@@ -146,16 +149,19 @@ class LiteModel {
       throw UnsupportedError(
           fmt::format("its elements have TensorFlow Lite's type {}, which no dtype stands for", type));
     }
-    if (array.piece.size == 0) {
+    if (array.piece.size == 0 && is_external(tensor)) {
       throw UnsupportedError("its values are in another file, which is never opened");
-    }
-    if (flat_.table(tensor, kSparsity) != nullptr) {
-      throw UnsupportedError(
-          "it is in TensorFlow Lite's sparse encoding; convert the model without EXPERIMENTAL_SPARSITY");
     }
     const std::uint64_t bytes = byte_size(dtype, array.info.shape);
     const std::uint64_t per_byte = dtype == DType::kInt2 ? 4 : dtype == DType::kInt4 || dtype == DType::kUInt4 ? 2 : 1;
     array.info.bytes = array.piece.size;
+    if (const FlatFile::Table sparsity = flat_.table(tensor, kSparsity)) {
+      if (holds_strings(dtype) || per_byte > 1) {
+        throw UnsupportedError("it has strings or packed integers in TensorFlow Lite's sparse encoding");
+      }
+      array.decode = decoder_of_runs(array.info.shape, sparse_numbers(flat_, sparsity, array));
+      return;
+    }
     if (holds_strings(dtype)) {
       array.decode = decoder_of_runs(array.info.shape, lite_strings(array.piece, element_count(array.info.shape)));
       return;

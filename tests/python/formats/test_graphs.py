@@ -101,6 +101,18 @@ def test_a_lite_model_has_the_values_and_scales_that_the_interpreter_has(tf, tmp
     assert_holds(tmp_path / "model", expected)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:.*tensorflow.*")
+@pytest.mark.parametrize("block", [1, 4])
+def test_a_sparse_tensor_of_a_lite_model_comes_with_its_zeros(tf, tmp_path, block):
+    weights = numbers(40, 320) * (numbers(40, 320 // block) > 90).repeat(block, axis=1)
+    model = tf.function(lambda x: x @ weights.T, input_signature=[tf.TensorSpec((1, 320))])
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([model.get_concrete_function()])
+    converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]
+    assert (tmp_path / "model").write_bytes(converter.convert()) < weights.nbytes / 2
+    assert_holds(tmp_path / "model", dict.fromkeys(tk.open(tmp_path / "model"), weights))
+    assert len(tk.open(tmp_path / "model")) == 1
+
+
 def test_packed_integers_strings_and_namesakes_in_a_lite_model(tf, tmp_path):
     schema = importlib.import_module("tensorflow.lite.python.schema_py_generated")
     model, subgraph = schema.ModelT(), schema.SubGraphT()
@@ -123,5 +135,5 @@ def test_packed_integers_strings_and_namesakes_in_a_lite_model(tf, tmp_path):
     expected = {"w": np.array([1, -1, 7, -8, 3], ml_dtypes.int4), "w#2": np.array([b"a", b"bc"], object)}
     assert_same(tk.load(tmp_path / "model", list(expected)), expected)
     assert tk.open(tmp_path / "model").read("w", np.s_[1:4]).tolist() == [-1, 7, -8]
-    with pytest.raises(tk.UnsupportedError, match="sparse encoding"):
+    with pytest.raises(tk.CorruptError, match="sparse encoding"):
         tk.load(tmp_path / "model")
