@@ -104,7 +104,7 @@ const Target kHdf5Target{"hdf5", run_file, [](Files files) {
                          }};
 const Target kKerasTarget{"keras", run_members, [](Files files) { return Inputs{members_of(files, "model.keras")}; }};
 const Target kPickleTarget{"pickle", run_file, [](Files files) {
-                             return files_ending_in(files, {"legacy.pt", "objects.npy"});
+                             return files_ending_in(files, {"legacy.pt", "first.pth", "objects.npy"});
                            }};
 const Target kPyTorchTarget{"pytorch", run_members, [](Files files) { return Inputs{members_of(files, "zipped.pt")}; }};
 const Target kNumpyTarget{"numpy", run_file, [](Files files) {

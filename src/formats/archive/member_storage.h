@@ -58,6 +58,12 @@ class MemberStorage final : public Storage {
   /// What is read through the result counts towards the member's checksum, but is unchecked until `check`.
   std::shared_ptr<const ReadableFile> open_member(std::uint32_t number) const;
 
+  /// The same, but unless `is_recorded`, what is read does not count, and `check` goes by other reads of those bytes.
+  std::unique_ptr<ReadableFile> open_file(std::uint32_t number, bool is_recorded) const;
+
+  /// Says that the archive's writer left out the checksum of this member.
+  void drop_checksum(std::uint32_t number) { members_.at(number).crc.reset(); }
+
   /// All of a member, checked. Throws UnsupportedError if it is larger than `limit`.
   std::string read_whole(std::uint32_t number, std::uint64_t limit) const;
 
@@ -97,7 +103,6 @@ class MemberStorage final : public Storage {
   Member add_container(const std::string& path);
   Added add_entries(const Member& container, std::vector<ArchiveEntry> entries);
   std::uint32_t add_member(Member member);
-  std::unique_ptr<ReadableFile> open_file(std::uint32_t number, bool is_recorded) const;
   void check_member(const Use& use, int threads, Progress& progress) const;
 
   std::vector<std::string> container_paths_;

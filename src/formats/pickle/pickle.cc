@@ -14,13 +14,13 @@ namespace {
 
 using Kind = Value::Kind;
 
-/// The operations of protocols 2 to 5, and the few older ones that those still use. The names are those of Python's
+/// The operations of protocols 1 to 5. The names are those of Python's
 /// module `pickletools`.
 // clang-format off
 enum Operation : std::uint8_t {
   kMark = '(', kStop = '.', kPop = '0', kPopMark = '1', kDup = '2',
-  kNone = 'N', kNewTrue = 0x88, kNewFalse = 0x89, kInt = 'I', kBinInt = 'J', kBinInt1 = 'K', kBinInt2 = 'M',
-  kLong1 = 0x8a, kLong4 = 0x8b, kBinFloat = 'G',
+  kNone = 'N', kNewTrue = 0x88, kNewFalse = 0x89, kInt = 'I', kLong = 'L', kBinInt = 'J', kBinInt1 = 'K',
+  kBinInt2 = 'M', kLong1 = 0x8a, kLong4 = 0x8b, kBinFloat = 'G',
   kBinString = 'T', kShortBinString = 'U', kBinBytes = 'B', kShortBinBytes = 'C', kBinBytes8 = 0x8e, kByteArray8 = 0x96,
   kBinUnicode = 'X', kShortBinUnicode = 0x8c, kBinUnicode8 = 0x8d,
   kEmptyTuple = ')', kTuple = 't', kTuple1 = 0x85, kTuple2 = 0x86, kTuple3 = 0x87,
@@ -59,6 +59,7 @@ class Machine {
       case kNewFalse:
         return push_integer(operation == kNewTrue ? 1 : 0);
       case kInt:
+      case kLong:
         return push_decimal(cursor_.take_until('\n'));
       case kBinInt:
         return push_signed(4);
@@ -231,11 +232,12 @@ class Machine {
     return push_integer((cursor_.take_number(width) ^ sign) - sign);
   }
 
-  /// Python 2 writes an int of more than 32 bits in digits.
+  /// Python 2 and protocol 1 write an int of more than 32 bits in digits.
   bool push_decimal(std::string_view digits) {
     std::int64_t number = 0;
-    require(std::from_chars(digits.begin(), digits.end(), number).ec == std::errc());
-    return push_integer(number);
+    const std::errc error = std::from_chars(digits.begin(), digits.end(), number).ec;
+    require(error != std::errc::invalid_argument);
+    return error == std::errc() ? push_integer(number) : push_new({Kind::kHugeInteger});
   }
 
   bool push_string(Kind kind, std::size_t size_width) {
@@ -310,7 +312,13 @@ class Machine {
 Pickle::Pickle(ByteCursor& cursor) : root_(Machine(cursor, values_).run()) {}
 
 std::string_view Pickle::callee_name(Id id) const {
-  const Value& callee = values_[values_[id].callee];
+  Id callee_id = values_[id].callee;
+  // Before PyTorch 1.6, the class of a module is stored outside, as ("module", the class, its file, its source).
+  const std::vector<Id>& outside = values_[values_[callee_id].arguments].items;
+  if (values_[callee_id].kind == Kind::kPersistent && outside.size() > 2) {
+    callee_id = outside[outside.size() - 3];
+  }
+  const Value& callee = values_[callee_id];
   return callee.kind == Kind::kGlobal ? callee.text : std::string_view();
 }
 

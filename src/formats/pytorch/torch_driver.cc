@@ -5,6 +5,7 @@
 #include "formats/common/array_source.h"
 #include "formats/common/shard_index.h"
 #include "formats/pytorch/torch_files.h"
+#include "formats/pytorch/torch_tar.h"
 #include "storage/paths.h"
 
 namespace tensorkeep {
@@ -12,7 +13,7 @@ namespace {
 
 bool is_pytorch_or_its_index(const FileHead& file) {
   return pytorch::begins_as_legacy(file.bytes) || begins_as_shard_index(file.bytes, {".bin", ".pt", ".pth", ".ckpt"}) ||
-         std::ranges::any_of(zip_names(file.file, file.bytes), pytorch::is_main_pickle);
+         pytorch::begins_as_torch_tar(file.bytes) || pytorch::are_members_of_a_save(zip_names(file.file, file.bytes));
 }
 
 /// What Hugging Face's Trainer saves beside a model.

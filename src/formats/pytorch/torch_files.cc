@@ -9,11 +9,16 @@
 #include "core/text.h"
 #include "formats/common/array_source.h"
 #include "formats/common/shard_index.h"
+#include "formats/pytorch/torch_tar.h"
 #include "formats/pytorch/torch_tensors.h"
 #include "storage/paths.h"
 
 namespace tensorkeep::pytorch {
 namespace {
+
+bool is_main_pickle(std::string_view name) {
+  return base_name(name) == "data.pkl" && std::ranges::count(name, '/') == 1;
+}
 
 /// A zip archive has one folder, with `NAME.pkl` and each of its storages as `NAME/KEY`.
 ParsedFile parse_zipped_pickle(const MemberStorage& members, std::uint32_t member, const std::string& prefix) {
@@ -44,6 +49,10 @@ ParsedFile parse_zip(MemberStorage& members, const std::string& path) {
       std::ranges::find_if(added, [&](std::uint32_t one) { return is_main_pickle(members.member(one).name); });
   if (main == added.end()) {
     throw CorruptError("its zip archive has no data.pkl");
+  }
+  // After torch.serialization.set_crc32_options(False), every member has the checksum 0.
+  if (std::ranges::all_of(added, [&](std::uint32_t one) { return members.member(one).crc == 0U; })) {
+    std::ranges::for_each(added, [&](std::uint32_t one) { members.drop_checksum(one); });
   }
   ParsedFile parsed = parse_zipped_pickle(members, *main, "");
   // TorchScript keeps the tensors that its code mentions apart.
@@ -114,6 +123,9 @@ ParsedFile parse_legacy(const MemberStorage& members, std::uint32_t member) {
 
 ParsedFile parse_one_file(MemberStorage& members, const std::string& path) {
   const std::string head = members.read_outer_head(path);
+  if (begins_as_torch_tar(head)) {
+    return parse_tar(members, path);
+  }
   if (!begins_as_zip(head) && !begins_as_legacy(head)) {
     throw CorruptError("it does not begin as a file of torch.save does");
   }
@@ -143,11 +155,16 @@ void add_shard(MemberStorage& members, const std::string& path, const std::vecto
 
 bool begins_as_legacy(std::string_view head) {
   constexpr std::string_view kMagicNumber = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-  return head.starts_with('\x80') && head.substr(0, 32).find(kMagicNumber) != std::string_view::npos;
+  constexpr std::string_view kMagicInProtocol1 = "L119547037146038801333356L\n.";
+  return (head.starts_with('\x80') && head.substr(0, 32).find(kMagicNumber) != std::string_view::npos) ||
+         head.starts_with(kMagicInProtocol1);
 }
 
-bool is_main_pickle(std::string_view name) {
-  return base_name(name) == "data.pkl" && std::ranges::count(name, '/') == 1;
+bool are_members_of_a_save(const std::vector<std::string>& names) {
+  const auto main = std::ranges::find_if(names, is_main_pickle);
+  const auto has = [&](std::string_view name) { return std::ranges::count(names, join_path(folder_of(*main), name)) > 0; };
+  // Anybody's archive may have a data.pkl. Of one that is cut short, only the first name is known.
+  return main != names.end() && (names.size() == 1 || has("version") || has(".data/version"));
 }
 
 std::string index_of_shard(const std::string& path) {

@@ -25,8 +25,13 @@ constexpr std::string_view kMeta = "torch._utils._rebuild_meta_tensor_no_storage
 
 /// These take the tensor as their first argument.
 bool wraps_a_tensor(std::string_view function) {
-  return function.starts_with("torch._utils._rebuild_parameter") || function == "torch.nn.parameter.Parameter" ||
+  return function.starts_with("torch._utils._rebuild_parameter") || is_variable_class(function) ||
          function == "torch._utils._rebuild_device_tensor_from_cpu_tensor";
+}
+
+/// PyTorch 0.1 makes an empty "torch.FloatTensor" or the like, whose state is what later became the arguments of kDense.
+bool is_tensor_class(std::string_view name) {
+  return name.ends_with("Tensor") && (name.starts_with("torch.cuda.") || (name.starts_with("torch.") && name.rfind('.') == 5));
 }
 
 /// These take a function, a class and the function's arguments.
@@ -60,14 +65,6 @@ constexpr auto kStorageClasses = std::to_array<StorageClass>({
     {"QUInt4x2Storage", DType{}},
     {"QUInt2x4Storage", DType{}},
 });
-
-DType dtype_of_storage(std::string_view class_name) {
-  const auto* found = std::ranges::find(kStorageClasses, class_name, &StorageClass::name);
-  if (found == kStorageClasses.end()) {
-    throw UnsupportedError(fmt::format("it has a storage of the unknown class {}", quote(class_name)));
-  }
-  return found->dtype;
-}
 
 std::string last_name(const pickle::Value& global) { return global.text.substr(global.text.rfind('.') + 1); }
 
@@ -115,6 +112,24 @@ BoxDecoder with_signs_flipped(BoxDecoder decode, bool is_negative, bool is_conju
 
 }  // namespace
 
+DType dtype_of_storage(std::string_view class_name) {
+  const auto* found = std::ranges::find(kStorageClasses, class_name, &StorageClass::name);
+  if (found == kStorageClasses.end()) {
+    throw UnsupportedError(fmt::format("it has a storage of the unknown class {}", quote(class_name)));
+  }
+  return found->dtype;
+}
+
+bool is_variable_class(std::string_view name) {
+  return name == "torch.nn.parameter.Parameter" || name == "torch.autograd.variable.Variable";
+}
+
+Id wrapped_tensor(const pickle::Pickle& pickle, Id wrapper) {
+  const std::vector<Id>& arguments = pickle[pickle[wrapper].arguments].items;
+  const std::vector<Id>& state = pickle[pickle[wrapper].state].items;
+  return !arguments.empty() ? arguments[0] : !state.empty() ? state[0] : 0;
+}
+
 std::optional<StorageReference> storage_reference(const pickle::Pickle& pickle, Id id) {
   if (!is_storage(pickle, id)) {
     return std::nullopt;
@@ -135,14 +150,19 @@ std::optional<StorageReference> storage_reference(const pickle::Pickle& pickle, 
 
 TorchTensors::Rebuilding TorchTensors::unwrap(Id id) const {
   constexpr int kMostWrappers = 4;
+  for (int wrappers = 0; wrappers < kMostWrappers && wraps_a_tensor(pickle_.callee_name(id)); ++wrappers) {
+    id = wrapped_tensor(pickle_, id);
+  }
   Rebuilding call{pickle_.callee_name(id), pickle_[id].arguments};
-  for (int wrappers = 0; wrappers < kMostWrappers; ++wrappers) {
-    const std::vector<Id>& arguments = pickle_[call.arguments].items;
-    if (wraps_a_tensor(call.function) && !arguments.empty()) {
-      call = {pickle_.callee_name(arguments[0]), pickle_[arguments[0]].arguments};
-    } else if (wraps_a_call(call.function) && arguments.size() > 2) {
-      call = {pickle_[arguments[0]].text, arguments[2]};
+  const std::vector<Id>& arguments = pickle_[call.arguments].items;
+  if (wraps_a_call(call.function) && arguments.size() > 2) {
+    call = {pickle_[arguments[0]].text, arguments[2]};
+    // A subclass of a tensor that was on an accelerator.
+    if (const std::vector<Id>& inner = pickle_[call.arguments].items; wraps_a_tensor(call.function) && !inner.empty()) {
+      call = {pickle_.callee_name(inner[0]), pickle_[inner[0]].arguments};
     }
+  } else if (is_tensor_class(call.function) && pickle_[pickle_[id].state].items.size() == 4) {
+    call = {kDense, pickle_[id].state};
   }
   return call;
 }
@@ -154,7 +174,7 @@ bool TorchTensors::is_tensor(Id id) const {
 }
 
 bool TorchTensors::is_familiar(std::string_view name) const {
-  return wraps_a_tensor(name) || wraps_a_call(name) || name.starts_with(kDense) || name == kQuantized ||
+  return wraps_a_tensor(name) || wraps_a_call(name) || is_tensor_class(name) || name.starts_with(kDense) || name == kQuantized ||
          name == kSparse || name == kMeta || name == "torch.Size" || name == "torch.device" ||
          name == "torch.serialization._get_layout" || name == "torch.torch_version.TorchVersion";
 }
@@ -174,6 +194,7 @@ std::vector<Id> TorchTensors::parts(Id id) const {
   }
   if (wraps_a_tensor(pickle_.callee_name(id))) {
     add_first(pickle_[id].arguments);
+    found.push_back(wrapped_tensor(pickle_, id));
   }
   std::erase_if(found, [&](Id part) { return !is_tensor(part); });
   return found;

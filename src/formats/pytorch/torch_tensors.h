@@ -25,6 +25,15 @@ struct StorageReference {
 /// for an unknown class.
 std::optional<StorageReference> storage_reference(const pickle::Pickle& pickle, pickle::Id id);
 
+/// For a class such as "FloatStorage". It is DType{} if no dtype stands for it. Throws UnsupportedError if unknown.
+DType dtype_of_storage(std::string_view class_name);
+
+/// Whether `name` is a class whose objects wrap one tensor, as PyTorch pickled parameters before 0.4.
+bool is_variable_class(std::string_view name);
+
+/// The tensor of a parameter: its first argument or, in the earliest files, the first part of its state. Or None.
+pickle::Id wrapped_tensor(const pickle::Pickle& pickle, pickle::Id wrapper);
+
 /// Says where the bytes of a storage are, or throws.
 using StorageFinder = std::function<format::Piece(const StorageReference&)>;
 

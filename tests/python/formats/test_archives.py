@@ -1,6 +1,7 @@
 """Checkpoints within zip and tar archives."""
 
 import gzip
+import pickle
 import shutil
 import tarfile
 import zipfile
@@ -75,6 +76,13 @@ def test_several_are_listed_and_one_can_be_named(folder):
         assert_holds(path, {"w": numbers(1)})
     with pytest.raises(tk.NotFoundError, match=r"small/model\.ckpt"):
         tk.open(f"{archive}/small/other")
+
+
+def test_a_data_pkl_beside_a_model_does_not_make_it_a_pytorch_file(folder):
+    (folder / "project").mkdir()
+    (folder / "project/data.pkl").write_bytes(pickle.dumps(["words"]))
+    write_hdf5(folder / "project/model.h5")
+    assert_same(tk.load(pack(folder)), ARRAYS)
 
 
 def test_nothing_in_an_archive_leads_out_of_it(folder, tmp_path):

@@ -129,6 +129,16 @@ def test_a_whole_module_has_the_names_of_its_state_dict(torch, save):
         assert_same(tk.load(save({"model": model})), as_numpy(model.state_dict(), "model/"))
 
 
+def test_the_warning_names_the_classes_of_a_whole_module(torch, save):
+    with pytest.warns(tk.CheckpointWarning, match=r"them: 'torch\.nn\.modules\.linear\.Linear'$"):
+        tk.open(save(torch.nn.Linear(2, 3)))
+
+
+def test_protocol_1(torch, save):
+    state = network(torch).state_dict()
+    assert_holds(save({**state, "seed": 2**70}, pickle_protocol=1), as_numpy(state))
+
+
 def test_torchscript(torch, tmp_path):
     model, offset = network(torch).eval(), torch.rand(2)
     torch.jit.trace(model, torch.rand(5, 3)).save(tmp_path / "module.pt")
@@ -198,6 +208,17 @@ def test_damage_costs_only_the_tensors_of_its_storage(torch, tmp_path):
     torch.save({"bad": bad, "part": bad[:2], "good": torch.ones(3)}, tmp_path / "m.pt")
     damage(tmp_path / "m.pt", bad.numpy())
     assert tk.salvage(tmp_path / "m.pt", tmp_path / "rest").lost == ["bad", "part"]
+
+
+def test_a_file_that_was_saved_without_checksums_is_not_called_damaged(torch, command, tmp_path):
+    state = network(torch).state_dict()
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(state, tmp_path / "model.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert_holds(tmp_path / "model.pt", as_numpy(state))
+    assert f"no checksums for {len(state)} tensors" in command("verify", tmp_path / "model.pt").stdout
 
 
 def test_a_file_from_a_big_endian_machine(torch, tmp_path):
