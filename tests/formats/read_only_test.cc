@@ -109,9 +109,10 @@ TEST_P(EveryReadOnlyFormat, CutAtAnyLengthGivesNoWrongValueAndLosesNothingInSile
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryReadOnlyFormat,
-                         testing::Values("features.h5", "listed.h5", "model.keras", "zipped.pt", "legacy.pt", "first.pth",
-                                         "fortran.npy", "objects.npy", "stored.npz", "deflated.npz", "frozen.pb",
-                                         "quantized.tflite", "archive.zip", "archive.tar", "archive.tar.gz"),
+                         testing::Values("features.h5", "listed.h5", "model.keras", "zipped.pt", "legacy.pt",
+                                         "first.pth", "fortran.npy", "objects.npy", "stored.npz", "deflated.npz",
+                                         "frozen.pb", "quantized.tflite", "archive.zip", "archive.tar",
+                                         "archive.tar.gz"),
                          as_test_name);
 
 class EveryFormatWithChecksums : public testing::TestWithParam<const char*> {};

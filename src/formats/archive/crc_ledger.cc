@@ -3,7 +3,15 @@
 #include <isa-l/crc.h>
 #include <zlib.h>
 
+#include <algorithm>
+
 namespace tensorkeep {
+
+CrcLedger::CrcLedger(std::uint64_t size) : size_(size) {
+  if (size > 0) {
+    gaps_.emplace(0, Run{size});
+  }
+}
 
 std::uint32_t CrcLedger::record(std::uint64_t offset, std::string_view bytes) {
   if (bytes.empty()) {
@@ -14,27 +22,40 @@ std::uint32_t CrcLedger::record(std::uint64_t offset, std::string_view bytes) {
   const auto share = static_cast<std::uint32_t>(crc32_combine(crc, 0, static_cast<z_off_t>(size_ - end)));
 
   const std::lock_guard lock(mutex_);
-  auto first = entries_.lower_bound(offset);
-  if (first != entries_.begin() && std::prev(first)->second.end > offset) {
-    --first;
+  // Entries and gaps together tile the member. What this read leaves of those that it overlaps becomes gaps.
+  std::uint64_t low = offset;
+  std::uint64_t high = end;
+  for (Runs* runs : {&entries_, &gaps_}) {
+    auto run = runs->lower_bound(offset);
+    if (run != runs->begin() && std::prev(run)->second.end > offset) {
+      --run;
+    }
+    for (; run != runs->end() && run->first < end; run = runs->erase(run)) {
+      low = std::min(low, run->first);
+      high = std::max(high, run->second.end);
+      sum_ ^= run->second.share;
+    }
   }
-  entries_.emplace_hint(entries_.erase(first, entries_.lower_bound(end)), offset, Entry{end, share});
+  if (low < offset) {
+    gaps_.emplace(low, Run{offset});
+  }
+  if (end < high) {
+    gaps_.emplace(end, Run{high});
+  }
+  entries_.emplace(offset, Run{end, share});
+  sum_ ^= share;
   return share;
 }
 
 CrcLedger::Balance CrcLedger::balance() const {
   const std::lock_guard lock(mutex_);
-  Balance balance;
-  std::uint64_t covered = 0;
-  for (const auto& [offset, entry] : entries_) {
-    if (offset > covered) {
-      balance.gaps.push_back({covered, offset - covered});
+  Balance balance{sum_};
+  for (const auto& [offset, gap] : gaps_) {
+    if (!balance.gaps.empty() && balance.gaps.back().offset + balance.gaps.back().size == offset) {
+      balance.gaps.back().size += gap.end - offset;
+    } else {
+      balance.gaps.push_back({offset, gap.end - offset});
     }
-    balance.sum ^= entry.share;
-    covered = entry.end;
-  }
-  if (covered < size_) {
-    balance.gaps.push_back({covered, size_ - covered});
   }
   return balance;
 }

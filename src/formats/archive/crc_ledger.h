@@ -28,23 +28,28 @@ class CrcLedger {
     std::vector<Range> gaps{};
   };
 
-  explicit CrcLedger(std::uint64_t size) : size_(size) {}
+  explicit CrcLedger(std::uint64_t size);
 
   /// Enters the bytes at `offset`, and returns their share.
   std::uint32_t record(std::uint64_t offset, std::string_view bytes);
 
+  /// Its time grows with the gaps alone, so it may follow every read.
   Balance balance() const;
 
  private:
-  struct Entry {
+  struct Run {
     std::uint64_t end;
-    std::uint32_t share;
+    std::uint32_t share = 0;
   };
+  /// By offset.
+  using Runs = std::map<std::uint64_t, Run>;
 
   std::uint64_t size_;
   mutable Mutex mutex_;
-  /// By offset. No two overlap.
-  std::map<std::uint64_t, Entry> entries_;
+  Runs entries_;
+  Runs gaps_;
+  /// The XOR of the shares of the entries.
+  std::uint32_t sum_ = 0;
 };
 
 }  // namespace tensorkeep

@@ -166,8 +166,11 @@ class ArraySource : public Source {
     const DType dtype = read.tensor->dtype;
     const Box box = resolve(read.region, *read.shape);
     const auto decode_box = [&](const Box& part, const MutableTensorView& out) {
+      // A part of a transposed tensor is scattered over all of its member. To check those very bytes, the rest would
+      // have to be fetched again for every part, so parts rely on one pass over the member.
+      const bool is_recorded = covers(part, *read.shape);
       try {
-        layout_of(read).decode(*files_.open(read.piece->file), part, out);
+        layout_of(read).decode(*members_->open_file(read.piece->file, is_recorded), part, out);
       } catch (const Error& error) {
         rethrow_about_member(files_.path(read.piece->file), read.tensor->name, error);
       }

@@ -35,7 +35,7 @@ void HeaderReader::charge(std::uint64_t offset, std::uint64_t size) {
   budget_ -= size;
 }
 
-void HeaderReader::read(std::uint64_t offset, std::span<char> out) {
+void HeaderReader::read_pages(std::uint64_t offset, std::span<char> out) {
   charge(offset, out.size());
   if (out.size() > kHeaderPageBytes) {
     read_exactly(file_, offset, out);
@@ -59,19 +59,19 @@ std::string HeaderReader::read(std::uint64_t offset, std::uint64_t size) {
 }
 
 std::string_view HeaderReader::page(std::uint64_t number) {
-  if (number == last_number_) {
+  const std::uint64_t start = number * kHeaderPageBytes;
+  if (start == last_offset_) {
     return last_page_;
   }
   auto found = pages_.find(number);
   if (found == pages_.end()) {
-    const std::uint64_t start = number * kHeaderPageBytes;
     std::string bytes = read_range(file_, start, std::min(kHeaderPageBytes, size_ - start));
     if (pages_.size() == kMostHeaderPages) {
       pages_.clear();
     }
     found = pages_.emplace(number, std::move(bytes)).first;
   }
-  last_number_ = number;
+  last_offset_ = start;
   return last_page_ = found->second;
 }
 

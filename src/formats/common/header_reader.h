@@ -23,20 +23,30 @@ class HeaderReader {
   std::uint64_t size() const { return size_; }
 
   /// Fills `out`. Throws CorruptError if the file ends first.
-  void read(std::uint64_t offset, std::span<char> out);
+  void read(std::uint64_t offset, std::span<char> out) {
+    // Pickles and zip directories are read a byte at a time, nearly always from the page that was used last.
+    const std::uint64_t at = offset - last_offset_;
+    if (offset >= last_offset_ && at < last_page_.size() && out.size() == 1 && budget_ > 0) {
+      --budget_;
+      out[0] = last_page_[at];
+    } else {
+      read_pages(offset, out);
+    }
+  }
 
   /// Like read, into a string that is allocated only if the file is long enough.
   std::string read(std::uint64_t offset, std::uint64_t size);
 
  private:
   void charge(std::uint64_t offset, std::uint64_t size);
+  void read_pages(std::uint64_t offset, std::span<char> out);
   std::string_view page(std::uint64_t number);
 
   const ReadableFile& file_;
   std::uint64_t size_;
   std::uint64_t budget_;
   std::unordered_map<std::uint64_t, std::string> pages_;
-  std::uint64_t last_number_ = UINT64_MAX;
+  std::uint64_t last_offset_ = UINT64_MAX;
   std::string_view last_page_;
 };
 

@@ -6,9 +6,9 @@
 #include "storage/files.h"
 #include "tensorkeep/error.h"
 
-/// The numbers are the leaves of a tree, which has a level for each axis. If the tensor is cut into blocks, those levels
-/// count blocks, and further ones count within a block. A node has either every index of its level as children, or
-/// those that a list gives, as in the CSR form of a matrix.
+/// The numbers are the leaves of a tree, which has a level for each axis. If the tensor is cut into blocks, those
+/// levels count blocks, and further ones count within a block. A node has either every index of its level as children,
+/// or those that a list gives, as in the CSR form of a matrix.
 namespace tensorkeep::graph {
 namespace {
 
@@ -123,7 +123,8 @@ RunDecoder sparse_numbers(FlatFile& flat, FlatFile::Table sparsity, const Stored
   return [levels = read_sparse_levels(flat, sparsity, array.info.shape), piece = array.piece,
           size = element_size(array.info.dtype)](const ReadableFile& file, std::uint64_t first, std::uint64_t count,
                                                  void* out) {
-    SparseWalk walk{levels, read_range(file, piece.offset, piece.size), size, first, first + count, static_cast<char*>(out)};
+    SparseWalk walk{
+        levels, read_range(file, piece.offset, piece.size), size, first, first + count, static_cast<char*>(out)};
     for (SparseLevel& level : walk.levels) {
       for (IndexList* list : {&level.segments, &level.indices}) {
         list->bytes = read_range(file, list->place.offset, list->place.count * list->width);

@@ -162,7 +162,9 @@ bool begins_as_legacy(std::string_view head) {
 
 bool are_members_of_a_save(const std::vector<std::string>& names) {
   const auto main = std::ranges::find_if(names, is_main_pickle);
-  const auto has = [&](std::string_view name) { return std::ranges::count(names, join_path(folder_of(*main), name)) > 0; };
+  const auto has = [&](std::string_view name) {
+    return std::ranges::count(names, join_path(folder_of(*main), name)) > 0;
+  };
   // Anybody's archive may have a data.pkl. Of one that is cut short, only the first name is known.
   return main != names.end() && (names.size() == 1 || has("version") || has(".data/version"));
 }

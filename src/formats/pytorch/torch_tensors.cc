@@ -29,9 +29,11 @@ bool wraps_a_tensor(std::string_view function) {
          function == "torch._utils._rebuild_device_tensor_from_cpu_tensor";
 }
 
-/// PyTorch 0.1 makes an empty "torch.FloatTensor" or the like, whose state is what later became the arguments of kDense.
+/// PyTorch 0.1 makes an empty "torch.FloatTensor" or the like, whose state is what later became the arguments of
+/// kDense.
 bool is_tensor_class(std::string_view name) {
-  return name.ends_with("Tensor") && (name.starts_with("torch.cuda.") || (name.starts_with("torch.") && name.rfind('.') == 5));
+  return name.ends_with("Tensor") &&
+         (name.starts_with("torch.cuda.") || (name.starts_with("torch.") && name.rfind('.') == 5));
 }
 
 /// These take a function, a class and the function's arguments.
@@ -174,8 +176,8 @@ bool TorchTensors::is_tensor(Id id) const {
 }
 
 bool TorchTensors::is_familiar(std::string_view name) const {
-  return wraps_a_tensor(name) || wraps_a_call(name) || is_tensor_class(name) || name.starts_with(kDense) || name == kQuantized ||
-         name == kSparse || name == kMeta || name == "torch.Size" || name == "torch.device" ||
+  return wraps_a_tensor(name) || wraps_a_call(name) || is_tensor_class(name) || name.starts_with(kDense) ||
+         name == kQuantized || name == kSparse || name == kMeta || name == "torch.Size" || name == "torch.device" ||
          name == "torch.serialization._get_layout" || name == "torch.torch_version.TorchVersion";
 }
 

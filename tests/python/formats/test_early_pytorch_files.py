@@ -7,7 +7,9 @@ from format_checks import assert_holds, numbers
 
 import tensorkeep as tk
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:.*torch.*", "ignore:TypedStorage", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning:.*torch.*", "ignore:TypedStorage", "ignore::DeprecationWarning"
+)
 
 
 @pytest.fixture

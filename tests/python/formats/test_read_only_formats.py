@@ -23,6 +23,7 @@ FORMATS = {
     "model.keras": "keras",
     "zipped.pt": "pytorch",
     "legacy.pt": "pytorch",
+    "first.pth": "pytorch",
     "fortran.npy": "npy",
     "deflated.npz": "npz",
     "frozen.pb": "graphdef",
@@ -138,8 +139,7 @@ def write_large_files(torch, folder, array, count):
     np.savez(folder / "m.npz", **arrays)
     yield folder / "m.npz"
     for is_zip in (True, False):
-        tensors = {name: torch.from_numpy(array.copy()) for name in arrays}
-        tensors = tensors if is_zip else {name: tensor.T for name, tensor in tensors.items()}
+        tensors = {name: torch.from_numpy(array.T.copy()).T for name in arrays}
         torch.save(tensors, folder / "m.pt", _use_new_zipfile_serialization=is_zip)
         yield folder / "m.pt"
 
@@ -171,7 +171,7 @@ def test_converting_streams(torch, command, tmp_path):
         assert (
             int(subprocess.run(call, capture_output=True, check=True, timeout=120).stderr.split()[-1]) < 256 * 1024
         ), path.name
-    np.testing.assert_array_equal(tk.open(tmp_path / "out").read("w0", np.s_[-2:]), array.T[-2:])
+        np.testing.assert_array_equal(tk.open(tmp_path / "out").read("w0", np.s_[-2:]), array[-2:])
 
 
 @pytest.mark.parametrize(
