@@ -157,6 +157,14 @@ def test_what_a_torch_module_has_not_registered_is_named_unless_it_is_saved_too(
     Checkpoint(net=net, heads=net[0].heads, noise=PerRank(net.noise)).write(tmp_path / "c")
 
 
+def test_a_parameter_that_only_the_optimizer_holds_is_named(torch, tmp_path, told):
+    net, temperature = torch.nn.Linear(1, 1), torch.nn.Parameter(torch.ones(1))
+    optimizer = torch.optim.Adam([*net.parameters(), temperature])
+    assert told(net=net, optimizer=optimizer) == ["parameter 2 of 'optimizer'"]
+    Checkpoint(net=net, temperature=temperature, optimizer=optimizer).write(tmp_path / "c")
+    Checkpoint(optimizer=optimizer).write(tmp_path / "c")
+
+
 def test_what_a_keras_layer_does_not_track_is_named(tf, told):
     import keras
 

@@ -58,6 +58,11 @@ class OptimizerState(State):
     def _to_save(self, layout: Layout) -> Layout:
         assert self._survey is not None
         layout.parameters = [self._survey().path_of(one) for one in self._parameters]
+        # With none of its parameters there, the optimizer is being saved apart from its model on purpose.
+        if 0 < (count := layout.parameters.count(None)) < len(layout.parameters):
+            which = f"parameter {layout.parameters.index(None)} of {self._survey().path_of(self.owner)!r}"
+            subject = f"{which} is" if count == 1 else f"{which} and {count - 1} more are"
+            warn(f"{subject} left out of the checkpoint; give the Checkpoint all that the optimizer trains")
         return layout
 
     def _plan(self, layout: Layout, live: Any) -> None:
