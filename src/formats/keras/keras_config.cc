@@ -29,6 +29,17 @@ std::string_view holder_of(std::span<const std::string> path) {
   return path.size() == 2 && holds_one ? path[1] : std::string_view();
 }
 
+/// Keras 2 records `compile("adam")` as just that word, which stands for the class with its default settings.
+ObjectConfig optimizer_called(std::string_view word) {
+  constexpr std::array<std::string_view, 10> kClasses = {"Adadelta", "Adagrad", "Adam", "AdamW", "Adamax",
+                                                         "Ftrl", "Lion", "Nadam", "RMSprop", "SGD"};
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  const auto* found = std::ranges::find_if(
+      kClasses, [&](std::string_view name) { return std::ranges::equal(name, word, {}, lower, lower); });
+  const std::string name(found != kClasses.end() ? *found : word);
+  return {"optimizer", name, name, {{"amsgrad", false}, {"centered", false}, {"use_ema", false}}};
+}
+
 /// Python writes these three words where JSON has no such numbers.
 std::string with_finite_numbers(std::string_view json) {
   std::string text(json);
@@ -74,6 +85,9 @@ ObjectConfig parse_config(std::string_view json) {
     if (value.kind == Kind::kObject && !holder_of(path).empty()) {
       budget.add(0);
       open.emplace_back(&object.children.emplace_back(ObjectConfig{std::string(holder_of(path))}), value.path.size());
+    } else if (value.kind == Kind::kText && holder_of(path) == "optimizer") {
+      budget.add(0);
+      object.children.push_back(optimizer_called(value.text));
     } else if (path.size() == 1 && path[0] == "class_name") {
       object.class_name = value.text;
     } else if (setting == "name") {

@@ -91,6 +91,18 @@ def test_slots_have_their_names_too(saved):
         assert_same({key: value for key, value in found.items() if value.ndim}, slots)
 
 
+@pytest.mark.parametrize("word", ["adam", "rmsprop", "SGD"])
+def test_keras_2_names_the_slots_of_an_optimizer_that_was_given_as_a_word(tf, tmp_path, word):
+    keras = importlib.import_module("tf_keras")
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+    model.compile(word, "mse")
+    model.train_on_batch(numbers(4, 3), numbers(4, 2))
+    model.save(str(tmp_path / "model.keras"))
+    found = by_readable_name(tmp_path / "model.keras", "optimizer")
+    slots = values_of(variable for variable in model.optimizer.variables if len(variable.shape))
+    assert_same({key: value for key, value in found.items() if value.ndim}, slots)
+
+
 def test_diff_finds_each_file_equal_to_the_checkpoint_and_sees_a_change(saved, tmp_path):
     model, folder, files = saved
 
