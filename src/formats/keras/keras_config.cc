@@ -31,8 +31,8 @@ std::string_view holder_of(std::span<const std::string> path) {
 
 /// Keras 2 records `compile("adam")` as just that word, which stands for the class with its default settings.
 ObjectConfig optimizer_called(std::string_view word) {
-  constexpr std::array<std::string_view, 10> kClasses = {"Adadelta", "Adagrad", "Adam", "AdamW", "Adamax",
-                                                         "Ftrl", "Lion", "Nadam", "RMSprop", "SGD"};
+  constexpr std::array<std::string_view, 10> kClasses = {"Adadelta", "Adagrad", "Adam",  "AdamW",   "Adamax",
+                                                         "Ftrl",     "Lion",    "Nadam", "RMSprop", "SGD"};
   const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
   const auto* found = std::ranges::find_if(
       kClasses, [&](std::string_view name) { return std::ranges::equal(name, word, {}, lower, lower); });

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codec/checksums.h"
+#include "core/once_map.h"
 #include "formats/common/numpy_layout.h"
 #include "storage/files.h"
 #include "tensor/copy.h"
@@ -22,31 +24,74 @@ bool is_buffer_array(std::string_view callee) {
 /// Protocol 2 has no bytes, so Python writes each as the character with its number, in UTF-8. This shows the bytes.
 class Latin1File final : public ReadableFile {
  public:
-  /// The text is the `stored` bytes at `offset` of `file`, and stands for `size` bytes.
-  Latin1File(const ReadableFile& file, std::uint64_t offset, std::uint64_t stored, std::uint64_t size) {
-    const std::string text = read_range(file, offset, stored);
-    bytes_.reserve(size);
-    for (std::size_t at = 0; at < text.size(); ++at) {
-      const auto lead = static_cast<unsigned char>(text[at]);
-      if (lead >= 0x80 && ((lead & 0xFEU) != 0xC2 || ++at == text.size())) {
-        throw CorruptError("its pickled bytes are malformed, so the file is damaged");
+  /// Where in a file the text of every kStep-th byte starts, and last where the text ends.
+  using Marks = std::vector<std::uint64_t>;
+
+  /// One pass over `text`, which must stand for `size` bytes.
+  static Marks find_marks(const ReadableFile& file, const format::Piece& text, std::uint64_t size) {
+    Marks marks;
+    std::uint64_t count = 0;
+    for (std::uint64_t done = 0; done < text.size; done += format::kChunkBytes) {
+      const std::string part = read_range(file, text.offset + done, std::min(format::kChunkBytes, text.size - done));
+      for (std::size_t at = 0; at < part.size(); ++at) {
+        count += (static_cast<unsigned char>(part[at]) & 0xC0U) != 0x80 ? 1 : 0;
+        if (count > marks.size() * kStep) {
+          marks.push_back(text.offset + done + at);
+        }
       }
-      bytes_ += static_cast<char>(lead < 0x80 ? lead : lead << 6U | (static_cast<unsigned char>(text[at]) & 0x3FU));
     }
-    if (bytes_.size() != size) {
+    if (count != size) {
       throw CorruptError("its pickled bytes do not fit its shape, so the file is damaged");
     }
-    status_.size = size;
+    marks.push_back(text.offset + text.size);
+    return marks;
   }
+
+  /// `file` and `marks` must outlive this object.
+  Latin1File(const ReadableFile& file, const Marks& marks, std::uint64_t size)
+      : file_(file), marks_(marks), status_{.size = size} {}
 
   const FileStatus& status() const override { return status_; }
 
   std::size_t read(std::uint64_t offset, std::span<char> out) const override {
-    return bytes_.copy(out.data(), out.size(), std::min<std::uint64_t>(offset, bytes_.size()));
+    const std::uint64_t end = std::min(offset + out.size(), status_.size);
+    if (offset >= end) {
+      return 0;
+    }
+    const std::uint64_t start = marks_[offset / kStep];
+    std::string text = read_range(file_, start, marks_[(end - 1) / kStep + 1] - start);
+    decode_in_place(text);
+    return text.copy(out.data(), end - offset, std::min<std::size_t>(offset % kStep, text.size()));
   }
 
  private:
-  std::string bytes_;
+  static constexpr std::uint64_t kStep = 4096;
+
+  /// Weights are as good as random, so this does not branch on them.
+  static void decode_in_place(std::string& text) {
+    const std::size_t size = text.size();
+    char* bytes = text.data();
+    std::size_t count = 0;
+    unsigned before = 0;
+    unsigned faults = 0;
+    for (std::size_t at = 0; at < size; ++at) {
+      const unsigned byte = static_cast<unsigned char>(bytes[at]);
+      const auto is_lead = static_cast<unsigned>((byte & 0xFEU) == 0xC2);
+      const auto follows_lead = static_cast<unsigned>((before & 0xFEU) == 0xC2);
+      faults |=
+          (follows_lead ^ static_cast<unsigned>(byte >> 6U == 2)) | (is_lead ^ static_cast<unsigned>(byte >= 0xC0));
+      bytes[count] = static_cast<char>(byte | (follows_lead & before) << 6U);
+      count += 1 - is_lead;
+      before = byte;
+    }
+    if (faults != 0 || before >= 0xC0) {
+      throw CorruptError("its pickled bytes are malformed, so the file is damaged");
+    }
+    text.resize(count);
+  }
+
+  const ReadableFile& file_;
+  const Marks& marks_;
   FileStatus status_;
 };
 
@@ -108,9 +153,10 @@ void NumpyArrays::describe(Id id, StoredArray& array) const {
     const BoxDecoder decode =
         array.decode ? array.decode : strided_decoder(0, dense_strides(type.dtype, array.info.shape), type.big_endian);
     array.piece = {member_, static_cast<std::uint64_t>(bytes.number), bytes.size};
-    array.decode = [decode, piece = array.piece, size](const ReadableFile& file, const Box& box,
-                                                       const MutableTensorView& out) {
-      decode(Latin1File(file, piece.offset, piece.size, size), box, out);
+    const auto marks = std::make_shared<OnceMap<int, Latin1File::Marks>>();
+    array.decode = [decode, marks, text = array.piece, size](const ReadableFile& file, const Box& box,
+                                                             const MutableTensorView& out) {
+      decode(Latin1File(file, marks->get(0, [&] { return Latin1File::find_marks(file, text, size); }), size), box, out);
     };
   }
 }

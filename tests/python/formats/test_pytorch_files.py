@@ -92,6 +92,11 @@ def test_nested_state_and_numpy_arrays(torch, save, protocol):
     assert_holds(save(one), {"arr_0": one.numpy()})
 
 
+def test_large_numpy_arrays_that_protocol_2_spells_as_text(save):
+    arrays = {"rows": numbers(300, 500), "columns": numbers(130, 70).T, "zeros": np.zeros(8192, "u1")}
+    assert_holds(save(arrays), arrays)
+
+
 def test_quantized_and_sparse_tensors_come_as_their_parts(torch, save):
     values = torch.tensor([[0.0, 1], [2, 0]])
     whole = torch.quantize_per_tensor(values, 0.5, 3, torch.quint8)
