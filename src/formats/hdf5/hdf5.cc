@@ -65,7 +65,8 @@ bool has_external_values(const std::vector<Message>& messages) {
 
 class TreeReader {
  public:
-  TreeReader(File& file, std::uint32_t member) : file_(file), member_(member) {}
+  TreeReader(File& file, std::uint32_t member, bool takes_remains)
+      : file_(file), member_(member), takes_remains_(takes_remains) {}
 
   Tree release() && {
     if (!aliases_.empty()) {
@@ -81,7 +82,7 @@ class TreeReader {
     Object object{path};
     for (const Message& message : messages) {
       if (message.type == MessageType::kAttribute && !message.is_shared) {
-        read_attribute(message.body, object);
+        survives(takes_remains_, [&] { read_attribute(message.body, object); });
       }
     }
     if (has_message(messages, MessageType::kSymbolTable) || has_message(messages, MessageType::kLinkInfo)) {
@@ -105,7 +106,7 @@ class TreeReader {
       aliases_.push_back(quote(path));
       return;
     }
-    const std::vector<Link> links = read_links(file_, messages);
+    const std::vector<Link> links = read_links(file_, messages, takes_remains_);
     tree_.objects.push_back(std::move(group));
     for (const Link& link : links) {
       const std::string child = join_path(path, link.name);
@@ -156,6 +157,7 @@ class TreeReader {
 
   File& file_;
   std::uint32_t member_;
+  bool takes_remains_;
   Tree tree_;
   limits::EntryBudget budget_;
   limits::EntryBudget text_budget_;
@@ -172,20 +174,21 @@ std::string_view Object::text(std::string_view name) const {
 
 bool has_signature(std::string_view head) { return find_superblock(head).has_value(); }
 
-Tree read_tree(const ReadableFile& stored, std::uint32_t member) {
+Tree read_tree(const ReadableFile& stored, std::uint32_t member, bool takes_remains) {
   const std::optional<std::uint64_t> base = find_superblock(read_file_head(stored));
   if (!base) {
     throw CorruptError("it does not begin as an HDF5 file does");
   }
   File file(stored, *base);
   const Superblock superblock = read_superblock(file.at(0));
-  TreeReader reader(file, member);
+  const std::uint64_t missing_bytes = superblock.file_size - std::min(superblock.file_size, stored.status().size);
+  TreeReader reader(file, member, takes_remains && missing_bytes > 0);
   reader.visit("", superblock.root, 0);
   Tree tree = std::move(reader).release();
   if (tree.objects.empty() || tree.objects[0].array) {
     throw CorruptError("its HDF5 root is not a group, so the file is damaged");
   }
-  tree.missing_bytes = superblock.file_size - std::min(superblock.file_size, stored.status().size);
+  tree.missing_bytes = missing_bytes;
   return tree;
 }
 

@@ -41,6 +41,8 @@ bool has_signature(std::string_view head);
 
 /// Reads all headers. `member` goes into the pieces. Throws CorruptError if the root is damaged, and UnsupportedError
 /// for a layout that is not read, for a link to another file and past a limit.
-Tree read_tree(const ReadableFile& file, std::uint32_t member);
+///
+/// With `takes_remains`, a file that is cut short also gives the objects whose names or attributes it has lost.
+Tree read_tree(const ReadableFile& file, std::uint32_t member, bool takes_remains = false);
 
 }  // namespace tensorkeep::hdf5

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -11,16 +13,20 @@ namespace {
 
 using LinkSink = std::function<void(Link)>;
 
-void read_symbol_table(File& file, ByteCursor message, const LinkSink& add) {
+/// As a group grows, its names move to the end of the file, so a cut takes them first.
+void read_symbol_table(File& file, ByteCursor message, bool takes_remains, const LinkSink& add) {
   constexpr std::uint64_t kCachesSoftLink = 2;
   const std::uint64_t tree = message.take_number(8);
-  ByteCursor heap = file.record(message.take_number(8), "HEAP");
-  heap.skip(4);
-  const std::uint64_t heap_size = heap.take_number(8);
-  heap.skip(8);  // Its free list.
-  const ByteCursor names = file.at(heap.take_number(8), heap_size);
+  std::optional<ByteCursor> names;
+  survives(takes_remains, [&] {
+    ByteCursor heap = file.record(message.take_number(8), "HEAP");
+    heap.skip(4);
+    const std::uint64_t heap_size = heap.take_number(8);
+    heap.skip(8);  // Its free list.
+    names = file.at(heap.take_number(8), heap_size);
+  });
 
-  file.walk_tree(tree, 8, [&](const ByteCursor& /*key*/, std::uint64_t address) {
+  const auto read_node = [&](std::uint64_t address) {
     ByteCursor node = file.record(address, "SNOD");
     node.skip(2);
     for (std::uint64_t left = node.take_number(2); left > 0; --left) {
@@ -28,11 +34,24 @@ void read_symbol_table(File& file, ByteCursor message, const LinkSink& add) {
       link.address = node.take_number(8);
       link.kind = node.take_number(4) == kCachesSoftLink ? Link::Kind::kSoft : Link::Kind::kHard;
       node.skip(20);
-      ByteCursor name = names;
-      name.skip(link.place);
-      link.name = name.take_until('\0');
+      if (std::optional<ByteCursor> name = names) {
+        name->skip(link.place);
+        link.name = name->take_until('\0');
+      } else {
+        link.name = fmt::format("unnamed_{}", link.place);
+      }
       add(std::move(link));
     }
+  };
+  // No object header is at such an address, so the loss shows where the link is followed.
+  const auto read_or_note = [&](std::uint64_t address, const std::function<void()>& read) {
+    if (!survives(takes_remains, read)) {
+      add({fmt::format("lost_{}", address), Link::Kind::kHard, address, UINT64_MAX});
+    }
+  };
+  read_or_note(tree, [&] {
+    file.walk_tree(
+        tree, 8, [&](const ByteCursor& /*key*/, std::uint64_t node) { read_or_note(node, [&] { read_node(node); }); });
   });
 }
 
@@ -160,7 +179,7 @@ class DenseLinks {
 
 }  // namespace
 
-std::vector<Link> read_links(File& file, const std::vector<Message>& messages) {
+std::vector<Link> read_links(File& file, const std::vector<Message>& messages, bool takes_remains) {
   std::vector<Link> links;
   limits::EntryBudget budget;
   const LinkSink add = [&](Link link) {
@@ -170,7 +189,7 @@ std::vector<Link> read_links(File& file, const std::vector<Message>& messages) {
   for (const Message& message : messages) {
     ByteCursor body = message.body;
     if (message.type == MessageType::kSymbolTable) {
-      read_symbol_table(file, body, add);
+      read_symbol_table(file, body, takes_remains, add);
     } else if (message.type == MessageType::kLink) {
       add(read_link_message(body, links.size()));
     } else if (message.type == MessageType::kLinkInfo) {

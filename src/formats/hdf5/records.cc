@@ -15,6 +15,18 @@ void throw_unsupported(std::string_view feature) {
       "it uses {}, a part of HDF5 that tensorkeep does not read; copy it with h5py's default settings", feature));
 }
 
+bool survives(bool takes_remains, const std::function<void()>& read) {
+  try {
+    read();
+    return true;
+  } catch (const CorruptError&) {
+    if (!takes_remains) {
+      throw;
+    }
+    return false;
+  }
+}
+
 ByteCursor File::record(std::uint64_t address, std::string_view signature) {
   ByteCursor cursor = at(address);
   if (cursor.take_bytes(signature.size()) != signature) {

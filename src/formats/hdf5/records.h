@@ -76,6 +76,9 @@ class File {
 /// `feature` is something of HDF5 that is not read, such as "the lzf filter".
 [[noreturn]] void throw_unsupported(std::string_view feature);
 
+/// Runs `read`, and returns whether it met no damage. Unless `takes_remains`, damage is an error.
+bool survives(bool takes_remains, const std::function<void()>& read);
+
 /// A name in a group.
 struct Link {
   enum class Kind { kHard, kSoft, kExternal };
@@ -87,8 +90,10 @@ struct Link {
   std::uint64_t place = 0;
 };
 
-/// The links of the object with these messages, by `place`. None unless it is a group.
-std::vector<Link> read_links(File& file, const std::vector<Message>& messages);
+/// The links of the object with these messages, by `place`. None unless it is a group. With `takes_remains`, a name
+/// that is lost is "unnamed_PLACE", and a part of the group's table that is lost is one link to nothing,
+/// "lost_ADDRESS".
+std::vector<Link> read_links(File& file, const std::vector<Message>& messages, bool takes_remains);
 
 struct Datatype {
   enum class Kind { kNumber, kOpaquePair, kPaddedString, kHeapString, kOther };

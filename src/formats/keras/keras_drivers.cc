@@ -28,6 +28,7 @@ extern constexpr FormatDriver kHdf5Driver{
     .name = "hdf5",
     .recognises = is_hdf5_or_its_index,
     .open = open_with<keras::parse_hdf5>,
+    .open_remains = open_with<keras::parse_hdf5_remains>,
     .index_of_shard = keras::index_of_shard,
 };
 

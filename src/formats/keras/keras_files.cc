@@ -26,9 +26,9 @@ class ModelFiles {
  public:
   explicit ModelFiles(MemberStorage& members) : members_(members) {}
 
-  void add_weights(std::uint32_t member) {
-    hdf5::Tree tree =
-        parse_member(members_, member, [&](const ReadableFile& file) { return hdf5::read_tree(file, member); });
+  void add_weights(std::uint32_t member, bool takes_remains = false) {
+    hdf5::Tree tree = parse_member(
+        members_, member, [&](const ReadableFile& file) { return hdf5::read_tree(file, member, takes_remains); });
     if (tree.missing_bytes > 0) {
       parsed_.flaws.push_back(cut_short(members_.member(member), tree.missing_bytes));
     }
@@ -106,6 +106,25 @@ class ModelFiles {
   ParsedFile parsed_;
 };
 
+ParsedFile parse_model_files(MemberStorage& members, const std::string& path, bool takes_remains) {
+  ModelFiles model(members);
+  const std::uint32_t file = members.add_file(path);
+  if (begins_as_json(read_file_head(*members.open_member(file)))) {
+    for (const auto& [shard, groups] : read_shard_index(members, file)) {
+      model.add_shard(shard, groups);
+    }
+  } else {
+    model.add_weights(file, takes_remains);
+  }
+  // A model that was saved with zipped=False, or unpacked, is the same three files in a folder.
+  const std::string config = join_path(folder_of(path), kConfigName);
+  const std::string metadata = join_path(folder_of(path), kMetadataName);
+  if (base_name(path) == kWeightsName && is_file(members.outer(), config) && is_file(members.outer(), metadata)) {
+    model.add_description(members.add_file(config), members.add_file(metadata));
+  }
+  return std::move(model).finish();
+}
+
 }  // namespace
 
 std::string index_of_shard(const std::string& path) {
@@ -117,22 +136,11 @@ std::string index_of_shard(const std::string& path) {
 }
 
 ParsedFile parse_hdf5(MemberStorage& members, const std::string& path) {
-  ModelFiles model(members);
-  const std::uint32_t file = members.add_file(path);
-  if (begins_as_json(read_file_head(*members.open_member(file)))) {
-    for (const auto& [shard, groups] : read_shard_index(members, file)) {
-      model.add_shard(shard, groups);
-    }
-  } else {
-    model.add_weights(file);
-  }
-  // A model that was saved with zipped=False, or unpacked, is the same three files in a folder.
-  const std::string config = join_path(folder_of(path), kConfigName);
-  const std::string metadata = join_path(folder_of(path), kMetadataName);
-  if (base_name(path) == kWeightsName && is_file(members.outer(), config) && is_file(members.outer(), metadata)) {
-    model.add_description(members.add_file(config), members.add_file(metadata));
-  }
-  return std::move(model).finish();
+  return parse_model_files(members, path, /*takes_remains=*/false);
+}
+
+ParsedFile parse_hdf5_remains(MemberStorage& members, const std::string& path) {
+  return parse_model_files(members, path, /*takes_remains=*/true);
 }
 
 ParsedFile parse_zipped_model(MemberStorage& members, const std::string& path) {

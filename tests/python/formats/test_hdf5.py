@@ -150,6 +150,22 @@ def test_what_lies_before_a_cut_is_salvaged(path):
     assert_holds(path.with_name("rest"), {"early": numbers(100)})
 
 
+def test_a_cut_that_takes_the_names_of_a_group_leaves_its_values_to_be_salvaged(path):
+    arrays = {f"layer{number}/kernel": numbers(300 + number) for number in range(50)}
+    with h5py.File(path, "w") as file:
+        for number, (name, array) in enumerate(arrays.items()):
+            file[f"model/layer_{number}/{name}"] = array
+    whole = path.read_bytes()
+    assert whole.index(b"layer_0\0layer_1\0") > len(whole) // 2
+    path.write_bytes(whole[: len(whole) // 2])
+    assert tk.salvage(path, path.with_name("rest")).lost
+    saved = tk.load(path.with_name("rest"))
+    assert len(saved) > len(arrays) // 4
+    for key, array in saved.items():
+        assert key.startswith("model/unnamed_")
+        np.testing.assert_array_equal(array, arrays[key.split("/", 2)[2]])
+
+
 def test_limits_on_nesting_and_expansion(path):
     with h5py.File(path, "w") as file:
         file["/".join("g" * 101)] = 1
