@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -39,10 +38,5 @@ Pairing pair_tensors(const Description& a, const Description& b,
 
 /// Throws a MismatchError that gives the reasons, if `filter` keeps any tensor that is in doubt.
 void refuse_doubts(const Pairing& pairing, const Description& a, const Description& b, const NameFilter& filter);
-
-/// For each of `names`, the tensor of `checkpoint` that answers to it. If none does, the names may all be those within
-/// one of its objects, as a PyTorch module's are. Throws MismatchError if they fit several objects equally well.
-std::vector<std::optional<std::size_t>> find_by_names(std::span<const std::string> names,
-                                                      const Description& checkpoint);
 
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "tensor/cast.h"
+#include "tools/common/enclosing_objects.h"
 #include "tools/common/pairing.h"
 
 namespace tensorkeep {
