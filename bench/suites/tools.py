@@ -60,7 +60,7 @@ ROWS = [
     Row(
         "bert weights: history --stats of four",
         [Contender(OURS, our_history, True), Contender(VERIFY, verify_each, True)],
-        {VERIFY: 1 / 1.5},
+        {VERIFY: 0.85},
     ),
     pattern_row("rename", "convert with 10,000 renames"),
     pattern_row("rules", "convert with 10,000 rules"),

@@ -1,10 +1,14 @@
 #include "tools/common/tile_scan.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "checkpoint/open_checkpoint.h"
 #include "codec/checksums.h"
+#include "core/crc32c.h"
 #include "core/parallel.h"
+#include "core/text.h"
 #include "tensor/box.h"
 #include "tools/common/tensor_expression.h"
 #include "tools/common/tool_input.h"
@@ -17,6 +21,33 @@ constexpr std::uint64_t kScanTileBytes = format::kLargePieceBytes;
 constexpr std::uint64_t kScanMemoryBytes = std::uint64_t{96} << 20U;
 constexpr std::size_t kMostTensorsInScanBatch = 1024;
 constexpr std::uint64_t kScanAlignment = 64;
+
+/// The piece of `tensor`, if it is plain numbers under a single checksum, as TensorFlow writes them; otherwise null.
+/// A checked read of a part of that has to read all of it first.
+const format::Piece* piece_with_one_checksum(const Reader& reader, const TensorInfo& tensor) {
+  const Source& source = OpenCheckpoint::of(reader).source();
+  if (!source.stores_plain_numbers() || !tensor.slices.empty() || holds_strings(tensor.dtype)) {
+    return nullptr;
+  }
+  const format::Piece& piece = source.catalogue().pieces(&tensor - reader.tensors().data())[0];
+  return piece.checksums.whole && piece.checksums.chunks.empty() ? &piece : nullptr;
+}
+
+/// Reads `box` of such a tensor without checking it. False if it is no such tensor, or if the read failed, which the
+/// Reader explains better.
+bool try_unchecked_read(const Reader& reader, const TensorInfo& tensor, const Box& box, void* out) try {
+  const PieceRead read{&tensor, piece_with_one_checksum(reader, tensor), nullptr, &tensor.shape, box, out};
+  if (read.piece == nullptr) {
+    return false;
+  }
+  ReadOptions options = OpenCheckpoint::of(reader).options();
+  options.verify_partial_reads = false;
+  Progress progress(options.io, volume(box) * element_size(tensor.dtype));
+  OpenCheckpoint::of(reader).source().read({&read, 1}, options, progress);
+  return true;
+} catch (const Error&) {
+  return false;
+}
 
 }  // namespace
 
@@ -82,15 +113,44 @@ void TileScan::run(Order order, const BatchVisitor& visit) const {
   const auto affordable =
       static_cast<int>(kScanMemoryBytes / kScanTileBytes / (order == Order::kInTurn ? 2 : readers_.size()));
   Progress progress(io_, total);
+  // Tiles that are visited in order are used at once, so those are checked first.
+  const std::size_t sums_per_batch = order == Order::kTensorByTensor ? 0 : readers_.size();
+  std::vector<std::optional<TileSum>> sums(batches_.size() * sums_per_batch);
   parallel_for(task_starts.size() - 1, std::min(thread_count(io_.threads, concurrency), affordable),
                [&](std::size_t task, Scratch& scratch) {
                  for (std::size_t batch = task_starts[task]; batch < task_starts[task + 1]; ++batch) {
-                   progress.advance(read_batch(batch, order, scratch, visit));
+                   const auto own_sums = std::span(sums).subspan(batch * sums_per_batch, sums_per_batch);
+                   progress.advance(read_batch(batch, order, scratch, visit, own_sums));
                  }
                });
+  check_sums(sums);
 }
 
-std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit) const {
+void TileScan::check_sums(std::span<const std::optional<TileSum>> sums) const {
+  for (std::size_t side = 0; side < readers_.size() && !sums.empty(); ++side) {
+    // By tensor, the checksum of the tiles that were read unchecked.
+    std::map<std::size_t, std::uint32_t> found;
+    for (std::size_t batch = 0; batch < batches_.size(); ++batch) {
+      if (const std::optional<TileSum>& sum = sums[batch * readers_.size() + side]) {
+        std::uint32_t& crc = found[batches_[batch].tensor];
+        crc = crc32c_combine(crc, sum->crc, sum->bytes);
+      }
+    }
+    for (const auto& [group, crc] : found) {
+      const Reader& reader = readers_[side];
+      const TensorInfo& tensor = tensor_at(group, side);
+      if (crc != piece_with_one_checksum(reader, tensor)->checksums.whole) {
+        // The Reader knows the file and the likely cause.
+        const ReadRequest whole{tensor.name};
+        reader.check({&whole, 1});
+        throw CorruptError(
+            fmt::format("{}: tensor {} changed while it was being read", reader.path(), quote(tensor.name)));
+      }
+    }
+  }
+}
+
+std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit, std::span<std::optional<TileSum>> sums) const {
   const Batch& batch = batches_[index];
   std::vector<ReadRequest> requests;
   std::vector<Tile> tiles;
@@ -101,9 +161,10 @@ std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scra
     tiles.push_back({position, 0, static_cast<std::size_t>(element_count(tensor.shape))});
     done += tensor.bytes;
   }
+  Box box;
   if (batch.count == 0) {
     const TensorInfo& tensor = tensor_at(batch.tensor);
-    const Box box = Tiling(tensor.shape, tile_elements(batch.tensor))[batch.tile];
+    box = Tiling(tensor.shape, tile_elements(batch.tensor))[batch.tile];
     requests.push_back({tensor.name, box});
     tiles.push_back({batch.tensor, first_position(box, tensor.shape), static_cast<std::size_t>(volume(box))});
     done = tensor.bytes / element_count(tensor.shape) * tiles[0].count;
@@ -136,7 +197,15 @@ std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scra
       values[in_turn ? 1 : side] = outs.back();
       tiles[item].values = values;
     }
-    readers_[side].read_many_into(requests, outs);
+    const TensorInfo& first = tensor_at(batch.tensor, side);
+    const bool may_check_later = batch.count == 0 && !sums.empty();
+    if (!may_check_later || !try_unchecked_read(readers_[side], first, box, outs[0].data)) {
+      readers_[side].read_many_into(requests, outs);
+    }
+    if (may_check_later && piece_with_one_checksum(readers_[side], first) != nullptr) {
+      const auto bytes = static_cast<std::uint32_t>(tiles[0].count * element_size(first.dtype));
+      sums[side] = {crc32c({static_cast<const char*>(outs[0].data), bytes}), bytes};
+    }
     if (in_turn || side + 1 == readers_.size()) {
       visit(index, side, tiles);
     }

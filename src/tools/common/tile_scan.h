@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -37,7 +38,8 @@ class TileScan {
   TileScan(std::span<const Reader> readers, std::span<const TensorInfo* const> tensors, IoOptions io);
 
   /// Calls `measure(tile)` on any thread, and `merge(tensor, measured)` one at a time and in the order of the tiles, so
-  /// that sums do not depend on the threads.
+  /// that sums do not depend on the threads. Some checksums are compared only at the end, so nothing that was merged
+  /// may be used if this throws.
   template <typename Measure, typename Merge>
   void reduce(const Measure& measure, const Merge& merge) const {
     reduce_as(Order::kSideBySide, measure,
@@ -91,6 +93,11 @@ class TileScan {
     std::int64_t tile = 0;
   };
 
+  struct TileSum {
+    std::uint32_t crc = 0;
+    std::uint32_t bytes = 0;
+  };
+
   const TensorInfo& tensor_at(std::size_t group, std::size_t side = 0) const {
     return *tensors_[group * readers_.size() + side];
   }
@@ -98,7 +105,11 @@ class TileScan {
   std::int64_t tile_elements(std::size_t group) const;
   void run(Order order, const BatchVisitor& visit) const;
   /// Returns how many bytes that was, as TensorInfo::bytes counts them.
-  std::uint64_t read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit) const;
+  /// With `sums`, it leaves there for each checkpoint the checksum of a tile that it read unchecked.
+  std::uint64_t read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit,
+                           std::span<std::optional<TileSum>> sums) const;
+  /// `sums` are by batch and then by checkpoint.
+  void check_sums(std::span<const std::optional<TileSum>> sums) const;
 
   std::span<const Reader> readers_;
   std::span<const TensorInfo* const> tensors_;

@@ -170,6 +170,24 @@ def test_damage_and_other_models_interrupt_only_themselves(tmp_path):
     assert any("does not have the same weights" in str(one.message) for one in said)
 
 
+def test_a_large_tensor_with_one_checksum_is_measured_and_checked(tf, tmp_path):
+    values = np.random.default_rng(0).random((1300, 1001), np.float32)
+    paths = [str(tmp_path / f"ckpt-{step}") for step in range(3)]
+    for step, path in enumerate(paths):
+        tf.raw_ops.SaveV2(prefix=path, tensor_names=["w"], shape_and_slices=[""], tensors=[values + step])
+    changes = [one.statistics.change for one in tk.history(tmp_path, statistics=True)]
+    assert changes == [None, pytest.approx(values.size**0.5), pytest.approx(values.size**0.5)]
+    with open(paths[1] + ".data-00000-of-00001", "r+b") as data:
+        data.seek(values.nbytes - 4)
+        data.write(bytes(4))
+    with pytest.warns(tk.CheckpointWarning, match="ckpt-1.data.*checksum.*no statistics"):
+        assert [one.statistics is None for one in tk.history(tmp_path, statistics=True)] == [False, True, False]
+    with pytest.raises(tk.CorruptError, match="checksum"):
+        tk.diff(paths[0], paths[1])
+    with pytest.raises(tk.CorruptError, match="checksum"):
+        tk.list_tensors(paths[1], statistics=True)
+
+
 def test_a_pin_outlasts_retention_until_it_is_taken_off(command, tmp_path):
     manager = tk.train.CheckpointManager(tk.train.Checkpoint(w=np.ones(1)), tmp_path, 1)
     first = manager.save(1)
