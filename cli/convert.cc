@@ -43,7 +43,8 @@ DST is safetensors or npz if it ends that way, and otherwise a V2 prefix.
 Examples:
   tensorkeep convert run model.safetensors --strip-optimizer --cast bfloat16
   tensorkeep convert run model.safetensors --from model
-  tensorkeep convert run served/2 --like served/1 --strip-optimizer
+  tensorkeep convert run served/2 --like served/1
+  tensorkeep convert served/1 small/ --strip-optimizer
   tensorkeep convert old.ckpt new --rename 'encoder/(.*)=backbone/\1' --dry-run
   tensorkeep convert bert_model.ckpt model.safetensors --preset bert
   tensorkeep convert model.safetensors bert_model.ckpt --preset bert --reverse)"};

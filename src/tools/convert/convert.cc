@@ -67,10 +67,12 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
   }
 }
 
-void add_converted_tensor(Writer& writer, const ConvertPlan& plan, const ConvertOutput& output, bool keep_slices) {
+using AddPiece = std::function<void(const std::string& name, StreamedTensor value, Placement placement)>;
+
+void add_converted_tensor(const AddPiece& add, const ConvertPlan& plan, const ConvertOutput& output, bool keep_slices) {
   const TensorInfo* sliced = keep_slices && output.keeps_layout ? &plan.tensors.info(output.tensor) : nullptr;
   if (sliced == nullptr || sliced->slices.empty()) {
-    writer.add(output.written.name, stream_of(*output.value));
+    add(output.written.name, stream_of(*output.value), {});
     return;
   }
   for (const Slice& slice : sliced->slices) {
@@ -79,7 +81,7 @@ void add_converted_tensor(Writer& writer, const ConvertPlan& plan, const Convert
     stream.produce = [part, produce = stream.produce](const Slice& box, const MutableTensorView& out) {
       produce(box, out);
     };
-    writer.add(output.written.name, std::move(stream), {.part_of = {sliced->shape, slice}});
+    add(output.written.name, std::move(stream), {.part_of = {sliced->shape, slice}});
   }
 }
 
@@ -119,7 +121,7 @@ Conversion describe_conversion(ConvertPlan& plan, std::string path) {
   return conversion;
 }
 
-Writer converted_checkpoint_writer(const std::string& destination, Format format, const ConvertOptions& options,
+WriteOptions converted_write_options(const std::string& destination, Format format, const ConvertOptions& options,
                                    const std::map<std::string, std::string>& metadata = {}) {
   if (driver_of(format).shards == nullptr && (options.shards > 1 || options.max_shard_bytes != 0)) {
     throw InvalidArgumentError(
@@ -133,33 +135,37 @@ Writer converted_checkpoint_writer(const std::string& destination, Format format
   if (writer_of(format).holds_metadata) {
     write.metadata = metadata;
   }
-  return Writer(destination, std::move(write));
+  return write;
 }
 
-/// Only the largest of the blank outputs is written. Returns the path that opens the result.
+/// Returns the path that opens the result.
 std::string commit_outputs(const ConvertOptions& options, ConvertPlan& plan, const std::string& destination) {
-  Writer writer = converted_checkpoint_writer(destination, plan.format, options, plan.metadata);
+  const WriteOptions write = converted_write_options(destination, plan.format, options, plan.metadata);
+  Writer writer(destination, write);
   std::vector<const TensorInfo*> blanks;
   for (const ConvertOutput& output : plan.outputs) {
     if (output.is_blank) {
       blanks.push_back(&plan.tensors.info(output.tensor));
-    } else if (output.value) {
-      add_converted_tensor(writer, plan, output, options.keep_slices);
+    }
+  }
+  // A Writer stores every tensor that it lists, so with blanks the pieces go to the format directly.
+  WritePlan direct{storage_for(destination, options.io), destination, write, {}};
+  const auto add = [&](const std::string& name, auto value, Placement placement) {
+    if (blanks.empty()) {
+      writer.add(name, std::move(value), std::move(placement));
     } else {
-      writer.add(output.written.name, plan.edited_graph.value().view());
+      direct.items.emplace_back(name, std::move(value), std::move(placement));
+    }
+  };
+  for (const ConvertOutput& output : plan.outputs) {
+    if (!output.value) {
+      add(output.written.name, plan.edited_graph.value().view(), {});
+    } else if (!output.is_blank) {
+      add_converted_tensor(add, plan, output, options.keep_slices);
     }
   }
   plan.spill.write(destination, options.io);
-  if (blanks.empty()) {
-    return writer.commit();
-  }
-  const TensorInfo& largest = **std::ranges::max_element(blanks, {}, &TensorInfo::bytes);
-  const Lazy zeros = lazy_zeros(largest);
-  writer.add(largest.name, stream_of(*zeros));
-  std::string path = writer.commit();
-  std::erase(blanks, &largest);
-  add_blank_tensors(path, largest.name, blanks, options.io, options.durable);
-  return path;
+  return blanks.empty() ? writer.commit() : write_with_blanks(std::move(direct), blanks);
 }
 
 /// A destination that is spelled as a folder cannot be a prefix, so a SavedModel is its own template then.
@@ -186,7 +192,8 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   const ConvertRequest request(options);
   if (options.like.empty() && !destination.ends_with('/')) {
     // A wrong call is refused before anything is opened.
-    converted_checkpoint_writer(destination, destination_format(destination, options.format), options);
+    const Format format = destination_format(destination, options.format);
+    const Writer unused(destination, converted_write_options(destination, format, options));
   }
   const Reader reader = open_for_tool(source, options.io);
   if (const std::string like = template_for(reader, destination, options); !like.empty()) {

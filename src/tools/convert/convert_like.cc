@@ -120,11 +120,11 @@ class TemplateFiles {
   FolderTree tree_;
 };
 
-/// Settings and counters take no room, and a generator may be used in serving, so these keep their values.
+/// Settings take no room, and serving may read a generator or what passes for a metric, so these keep their values.
 bool can_be_blank(const Description& like, std::size_t tensor) {
   const Purpose& purpose = like.purpose(tensor);
   const TensorInfo& info = like.info(tensor);
-  return purpose.is_training_state && !purpose.is_generator && !info.shape.empty() && is_numeric(info.dtype);
+  return purpose.is_training_state && !purpose.is_counter && !info.shape.empty() && is_numeric(info.dtype);
 }
 
 /// Says of each output where its value comes from.

@@ -4,11 +4,11 @@
 
 #include "core/crc32c.h"
 #include "engine/read/file_table.h"
-#include "formats/file_names.h"
+#include "folder/commit.h"
 #include "formats/v2/bundle.h"
-#include "storage/files.h"
-#include "storage/pending_file.h"
+#include "formats/v2/bundle_writer.h"
 #include "tensor/copy.h"
+#include "tools/common/tensor_expression.h"
 
 namespace tensorkeep {
 namespace {
@@ -34,15 +34,10 @@ format::Checksums checksums_of_zeros(std::uint64_t size) {
   return {whole, size > format::kLargePieceBytes ? std::move(chunks) : std::vector<std::uint32_t>()};
 }
 
-}  // namespace
-
-Lazy lazy_zeros(const TensorInfo& tensor) { return std::make_shared<ZeroValue>(tensor); }
-
-void add_blank_tensors(const std::string& prefix, const std::string& carrier, std::span<const TensorInfo* const> blanks,
-                       const IoOptions& io, bool durable) {
-  const std::shared_ptr<Storage> storage = storage_for(prefix, io);
-  const std::unique_ptr<ReadableFile> file = storage->open(index_path(prefix));
-  const format::BundleIndex index = format::read_bundle_index(file->status().size, ranges_of(*file));
+/// The index `encoded`, with entries for `blanks` that point at the zeros of its tensor `carrier`.
+std::string index_with_blanks(const std::string& encoded, const std::string& carrier,
+                              std::span<const TensorInfo* const> blanks) {
+  const format::BundleIndex index = format::read_bundle_index(encoded.size(), ranges_of(encoded, 0));
   std::vector<format::BundleEntry> entries;
   const auto add = [&](const TensorInfo& tensor, std::size_t slice, format::Piece piece) {
     entries.push_back({tensor.name, tensor.dtype, &tensor.shape,
@@ -64,7 +59,37 @@ void add_blank_tensors(const std::string& prefix, const std::string& carrier, st
       add(*blank, slice, {zeros.file, zeros.offset, size, checksums_of_zeros(size)});
     }
   }
-  publish_file(*storage, index_path(prefix), format::encode_bundle_index(index.header, entries), durable);
+  return format::encode_bundle_index(index.header, entries);
+}
+
+/// A commit whose index is edited before it is published.
+class EditingCommit final : public Commit {
+ public:
+  using Edit = std::function<std::string(const std::string& index)>;
+
+  EditingCommit(const WritePlan& plan, Edit edit)
+      : Commit(*plan.storage, plan.path, plan.options.format, plan.options.durable), edit_(std::move(edit)) {}
+
+  std::string publish(const IndexEncoder& encode_index) override {
+    return Commit::publish([&](int generation) { return edit_(encode_index(generation)); });
+  }
+
+ private:
+  Edit edit_;
+};
+
+}  // namespace
+
+std::string write_with_blanks(WritePlan plan, std::span<const TensorInfo* const> blanks) {
+  const TensorInfo& largest = **std::ranges::max_element(blanks, {}, &TensorInfo::bytes);
+  std::vector<const TensorInfo*> others(blanks.begin(), blanks.end());
+  std::erase(others, &largest);
+  const ZeroValue zeros(largest);
+  plan.items.emplace_back(largest.name, stream_of(zeros), Placement());
+  check_pieces(plan.items);
+  const std::shared_ptr<Storage> storage = plan.storage;
+  EditingCommit commit(plan, [&](const std::string& index) { return index_with_blanks(index, largest.name, others); });
+  return write_bundle(std::move(plan), commit);
 }
 
 }  // namespace tensorkeep

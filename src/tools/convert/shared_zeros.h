@@ -3,18 +3,14 @@
 #include <span>
 #include <string>
 
+#include "engine/write/write_plan.h"
 #include "tensorkeep/reader.h"
-#include "tools/common/tensor_expression.h"
 
-/// Tensors that a V2 checkpoint must list but need not store. Their entries all point at one run of zeros.
 namespace tensorkeep {
 
-/// Zeros of the dtype and shape of `tensor`, which holds numbers.
-Lazy lazy_zeros(const TensorInfo& tensor);
-
-/// Adds `blanks`, with their slices, to the index of the checkpoint at `prefix`. Its tensor `carrier` must be zeros,
-/// stored whole, and at least as large as any of them.
-void add_blank_tensors(const std::string& prefix, const std::string& carrier, std::span<const TensorInfo* const> blanks,
-                       const IoOptions& io, bool durable);
+/// Writes `plan` as a V2 checkpoint that also lists `blanks`, with their slices, as zeros. It stores only the largest
+/// of them, and the entries of the others point at that. There must be at least one, and all must hold numbers.
+/// It commits once, as a Writer does, and returns the prefix.
+std::string write_with_blanks(WritePlan plan, std::span<const TensorInfo* const> blanks);
 
 }  // namespace tensorkeep

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import tensorkeep as tk
 from keras_models import INPUTS, train, trained_model
@@ -169,6 +170,32 @@ def test_a_copy_never_takes_the_place_of_its_template_or_of_another_model(served
     with pytest.raises(tk.IoError, match="--force"):
         tk.convert(source, tmp_path / "2", like=served)
     assert tk.verify(tk.convert(source, tmp_path / "2", like=served, force=True).path).ok
+
+
+def test_stripping_keeps_the_sums_that_serving_reads(tf, tmp_path):
+    model = tf.Module()
+    model.w, model.seen = tf.Variable(1.0), tf.Module()
+    model.seen.total, model.seen.count = tf.Variable([6.0, 8.0]), tf.Variable([2.0, 4.0])
+    model.mean = tf.function(lambda: model.seen.total / model.seen.count, input_signature=[])
+    tf.saved_model.save(model, str(tmp_path / "served"))
+    tk.convert(tmp_path / "served", f"{tmp_path}/small/", strip_optimizer=True)
+    assert tf.saved_model.load(str(tmp_path / "small")).mean().numpy().tolist() == [3, 2]
+
+
+def test_a_stripped_saved_model_never_has_an_index_without_its_slots(tf, tmp_path, monkeypatch):
+    make_tf1(tf, tmp_path)
+    indexes, opened = [], MemoryFileSystem._open
+
+    def record(self, path, mode="rb", *arguments, **options):
+        if "r" not in mode and ".index" in path:
+            indexes.append(path)
+        return opened(self, path, mode, *arguments, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "_open", record)
+    result = tk.convert(tmp_path / "served", f"memory://{tmp_path.name}/small/", strip_optimizer=True)
+    assert sum(one.steps == "zeros" for one in result.written.values()) == 4
+    assert len(indexes) == 1
+    assert list(tk.open(result.path)) == list(tk.open(tmp_path / "served"))
 
 
 def test_a_plain_destination_is_still_a_prefix(command, served, tmp_path):
