@@ -62,13 +62,18 @@ void Description::describe() {
       purposes_[tensor] = {.role = Role::kOther, .is_structure = true};
     }
   }
+  index_.reserve(names_.size());
   for (std::size_t tensor = 0; tensor < names_.size(); ++tensor) {
     index_.emplace(names_[tensor], tensor);
   }
   for (std::size_t tensor = 0; tensor < names_.size(); ++tensor) {
     if (const ObjectPlace* where = place(tensor)) {
-      index_.emplace(where->path(), tensor);
-      index_.emplace(unescaped_path(where->path()), tensor);
+      const std::string path = where->path();
+      for (const std::string& spelling : {path, unescaped_path(path)}) {
+        if (spelling != names_[tensor]) {
+          index_.try_emplace(spelling, tensor);
+        }
+      }
       for (const std::string& tied : where->tied_paths) {
         index_.emplace(unescaped_path(tied), tensor);
       }
@@ -98,6 +103,8 @@ void Description::choose_names() {
     return where != nullptr && !purposes_[tensor].is_copy && where->own_name.find('/') != std::string::npos;
   };
   std::unordered_map<std::string, int> uses;
+  uses.reserve(size());
+  names_.reserve(size());
   for (std::size_t tensor = 0; tensor < size(); ++tensor) {
     const ObjectPlace* where = place(tensor);
     const std::string& path = names_.emplace_back(where != nullptr ? where->path() : info(tensor).name);
@@ -113,7 +120,7 @@ void Description::choose_names() {
     }
     if (has_telling_name(tensor) && uses[where->own_name] == 1) {
       names_[tensor] = where->own_name;
-    } else if (std::string plain = unescaped_path(names_[tensor]); uses.emplace(plain, 1).second) {
+    } else if (std::string plain = unescaped_path(names_[tensor]); plain != names_[tensor] && uses.emplace(plain, 1).second) {
       names_[tensor] = std::move(plain);
     }
   }

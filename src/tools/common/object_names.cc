@@ -13,7 +13,14 @@
 namespace tensorkeep {
 namespace {
 
-train::ObjectGraph without_keras_lists(const train::ObjectGraph& graph) {
+/// Nothing if the graph has none.
+std::optional<train::ObjectGraph> without_keras_lists(const train::ObjectGraph& graph) {
+  const auto has_list = [](const train::ObjectNode& node) {
+    return std::ranges::any_of(node.children, is_keras_list, &train::ObjectNode::Child::name);
+  };
+  if (std::ranges::none_of(graph.nodes(), has_list)) {
+    return std::nullopt;
+  }
   std::vector<train::ObjectNode> nodes(graph.nodes().size());
   for (train::NodeId id = 0; id < nodes.size(); ++id) {
     std::ranges::copy_if(graph.nodes()[id].children, std::back_inserter(nodes[id].children),
@@ -34,8 +41,10 @@ class PlaceFinder {
  public:
   explicit PlaceFinder(const StoredObjects& objects)
       : objects_(objects),
-        model_routes_(without_keras_lists(objects.model)),
-        routes_(without_keras_lists(objects.graph)),
+        pruned_model_(without_keras_lists(objects.model)),
+        pruned_graph_(without_keras_lists(objects.graph)),
+        model_routes_(pruned_model_ ? *pruned_model_ : objects.model),
+        routes_(pruned_graph_ ? *pruned_graph_ : objects.graph),
         optimizer_of_(objects.kinds.size()) {
     for (const train::NodeId node : routes_.order().subspan(1)) {
       const std::optional<train::NodeId> outer = optimizer_of_[routes_.origin(node).value().parent];
@@ -60,7 +69,8 @@ class PlaceFinder {
                       (in_model ? objects_.model : objects_.graph).path(node)};
     const train::ObjectGraph& routes = in_model ? model_routes_ : routes_;
     place.is_listed = node != 0 && !place.is_slot && !routes.origin(node);
-    place.route = place.is_listed || place.is_slot ? place.node_path : routes.path(node);
+    const bool is_pruned = (in_model ? pruned_model_ : pruned_graph_).has_value();
+    place.route = !is_pruned || place.is_listed || place.is_slot ? place.node_path : routes.path(node);
     if (place.is_slot) {
       place.optimizer = objects_.graph.path(origin.parent);
     } else if (const std::optional<train::NodeId> optimizer = optimizer_of_[node]; optimizer && !in_model) {
@@ -78,8 +88,10 @@ class PlaceFinder {
 
  private:
   const StoredObjects& objects_;
-  train::ObjectGraph model_routes_;
-  train::ObjectGraph routes_;
+  std::optional<train::ObjectGraph> pruned_model_;
+  std::optional<train::ObjectGraph> pruned_graph_;
+  const train::ObjectGraph& model_routes_;
+  const train::ObjectGraph& routes_;
   /// For each node, the outermost optimizer on its route.
   std::vector<std::optional<train::NodeId>> optimizer_of_;
   std::map<train::NodeId, std::vector<std::string_view>> further_edges_;
@@ -130,6 +142,9 @@ bool is_keras_list(std::string_view edge) {
 }
 
 std::string unescaped_path(std::string_view path) {
+  if (path.find('.') == std::string_view::npos) {
+    return std::string(path);
+  }
   std::string plain;
   for (const std::string_view step : split_at(path, '/')) {
     plain.append(format::unescape_name(step)).append("/");
