@@ -57,7 +57,6 @@ class GraphRoles {
     if (!place.in_model) {
       purpose.role = Role::kOptimizer;
       purpose.is_training_state = true;
-      purpose.is_generator = kind == ObjectKind::kGenerator;
       purpose.is_counter = kind != ObjectKind::kOptimizer && kind != ObjectKind::kModel;
     } else if (purpose.is_structure) {
       purpose.role = Role::kOther;

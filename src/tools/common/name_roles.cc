@@ -27,7 +27,7 @@ constexpr const char* kSlotNames = "(?:adam_[mv]|lamb_[mv]|adafactor_(?:m|v|vr|v
 constexpr const char* kKerasSlotNames =
     "(?:m|v|vhat|momentum|velocity|rms|mg|accumulator|linear|accum_grad|accum_var)(?:_\\d+)?";
 constexpr const char* kKerasSettingNames =
-    "(?:iter|iterations?|lr|learning_rate|decay|beta_1|beta_2|rho|momentum|momentum_cache)(?:_\\d+)?";
+    "(?:iter|iterations?|lr|learning_rate|decay|beta_1|beta_2|rho|epsilon|momentum|momentum_cache|m_schedule)(?:_\\d+)?";
 
 /// What PyTorch's optimizers keep for each parameter.
 constexpr const char* kTorchSlotNames =
@@ -107,7 +107,7 @@ class NameConventions {
     if (tensor.shape.empty() && (setting_.matches(name) || is_metric_counter(name))) {
       return true;
     }
-    if (state_.matches(name) || (slot_.matches(name) && owner_of(name) != nullptr)) {
+    if (state_.matches(name) || confusion_.matches(name) || (slot_.matches(name) && owner_of(name) != nullptr)) {
       return true;
     }
     // Mesh TensorFlow joins the name of a slot on with no slash.
@@ -136,10 +136,11 @@ class NameConventions {
   }
 
   /// Where `beta1_power` shows that Adam has run, a pair of tensors can be its two moments: beside their weight under
-  /// any name, and under Adam's own name even if the weight is stored under others, as cuDNN's are.
+  /// any name, and also without it, if they have Adam's own name or are those of cuDNN, which renames its weights.
   bool is_adam_moment(const TensorInfo& tensor, std::string_view name) const {
     const TensorInfo* owner = owner_of(name);
-    if (owner == nullptr ? !slot_.matches(name) : owner->shape != tensor.shape) {
+    const bool is_cudnns = name.substr(0, name.rfind('/')).ends_with("/opaque_kernel");
+    if (owner == nullptr ? !slot_.matches(name) && !is_cudnns : owner->shape != tensor.shape) {
       return false;
     }
     const bool is_accounted_for = owner != nullptr && adam_optimizers_ == 1 &&
@@ -179,6 +180,7 @@ class NameConventions {
   const NamePattern setting_{fmt::format(R"((?:.*/)?(?:beta[12]_power|current_loss_scale|good_steps)(?:_\d+)?|{}{})",
                                          keras3_scope_, kKerasSettingNames)};
   const NamePattern metric_{R"((?:total|count)(?:_\d+)?)"};
+  const NamePattern confusion_{R"((?:.*/)?(?:true|false)_(?:posi|nega)tives(?:_\d+)?(?:/count)?)"};
   const NamePattern average_{fmt::format(R"(.*{}(?:_\d+)?(?:/biased|/local_step)?)", kAverageStep)};
 };
 
@@ -202,9 +204,10 @@ std::vector<Purpose> find_purposes_by_name(const Reader& reader) {
 NameHints::NameHints()
     : step_(R"((?i)(?:.*[/.])?_?(?:save_counter|(?:(?:global|local|train|training|current|cur|last|num|total)_?)?)"
             R"((?:step|epoch|iter|iteration)s?)(?:_\d+)?)"),
-      counter_(R"((?i)(?:.*[/.])?(?:(?:\w+_)?(?:count|counter|seen|tracked|steps?)|(?:n|num)_\w+|total|)"
+      counter_(R"((?i)(?:.*[/.])?(?:(?:\w+_)?(?:count|counter|seen|tracked)|(?:n|num)_\w+|total(?:_\w+)?|)"
+               R"((?:\w+_)?(?:step|epoch|iter|iteration|batch)(?:e?s)?(?:_?(?:num|number|no|id|idx|index|done|count))?|)"
                R"(beta[12]_power)(?:_\d+)?)"),
-      suspect_(fmt::format(R"((?i)(?:.*[/.])?(?:{}|{}|{}|\w*_slot_\w+|)"
+      suspect_(fmt::format(R"((?i)(?:.*[/.])?(?:{}|{}|{}|\w*_slot_\w+|learning_rate|loss_scale|)"
                            R"((?:\w+_)?(?:opt|optim|optimi[sz]er|scheduler)(?:_states?|s)?(?:_\d+)?)(?:[/.].*)?)",
                            kOptimizerNames, kSlotNames, kTorchSlotNames)) {}
 

@@ -18,6 +18,7 @@ std::optional<ObjectKind> recorded_kind(std::string_view word) {
       {"optimizer", ObjectKind::kOptimizer},
       {"schedule", ObjectKind::kOptimizer},
       {"scaler", ObjectKind::kOptimizer},
+      {"metric", ObjectKind::kMetric},
       {"generator", ObjectKind::kGenerator},
       {"loader", ObjectKind::kIterator},
   });
@@ -85,20 +86,33 @@ class KindFinder {
     return is_metric(node) ? std::optional(ObjectKind::kMetric) : std::nullopt;
   }
 
-  /// A metric holds counters and nothing else. A `count` that is alone, or beside a `total` of another shape, may be a
-  /// layer's.
+  /// A metric holds counters and nothing else. Some have names that only a metric would use, and then its other
+  /// variables are counters too. A `count` that is alone, or beside a `total` of another shape, may be a layer's.
   bool is_metric(NodeId node) const {
-    constexpr auto kCounters = std::to_array<std::string_view>(
-        {"total", "count", "true_positives", "false_positives", "true_negatives", "false_negatives", "total_cm"});
-    std::size_t counters = 0;
+    constexpr auto kTelling = std::to_array<std::string_view>(
+        {"true_positives", "false_positives", "true_negatives", "false_negatives", "total_cm", "total_mse"});
+    bool has_telling_name = false;
+    bool has_other_name = false;
     for (const ObjectNode::Child& child : graph_.nodes()[node].children) {
-      const bool is_counter = is_variable(child.node) && std::ranges::count(kCounters, child.name) > 0;
-      if (!is_counter && graph_.nodes()[child.node].has_checkpoint_values.value_or(is_variable(child.node))) {
+      if (is_variable(child.node)) {
+        has_telling_name |= std::ranges::count(kTelling, child.name) > 0;
+        has_other_name |= child.name != "total" && child.name != "count";
+      } else if (graph_.nodes()[child.node].has_checkpoint_values.value_or(false)) {
         return false;
       }
-      counters += is_counter ? 1 : 0;
     }
-    return counters > 0 && shape_of_child(node, "total") == shape_of_child(node, "count");
+    if (has_other_name) {
+      return has_telling_name && !is_layer(node);
+    }
+    const std::optional<Shape> total = shape_of_child(node, "total");
+    return total && total == shape_of_child(node, "count");
+  }
+
+  /// Whether it has what Keras gives to a layer with weights, or to a model.
+  bool is_layer(NodeId node) const {
+    constexpr auto kParts = std::to_array<std::string_view>(
+        {"kernel", "_kernel", "layer_with_weights-0", "_operations", "_functional"});
+    return std::ranges::any_of(kParts, [&](std::string_view name) { return graph_.child(node, name).has_value(); });
   }
 
   std::optional<Shape> shape_of_child(NodeId node, std::string_view name) const {
@@ -111,7 +125,7 @@ class KindFinder {
   /// The names of edges decide only where the object itself has not.
   void follow_conventions(NodeId node) {
     for (const ObjectNode::Child& child : graph_.nodes()[node].children) {
-      if (child.name == "optimizer" || child.name == "_optimizer") {
+      if ((child.name == "optimizer" || child.name == "_optimizer") && !is_layer(child.node)) {
         kinds_[child.node] = kinds_[child.node].value_or(ObjectKind::kOptimizer);
       }
     }

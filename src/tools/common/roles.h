@@ -33,7 +33,6 @@ struct Purpose {
   bool is_training_state = false;
   /// Whether it counts something or seeds something, so that rounding or averaging it would make nonsense.
   bool is_counter = false;
-  bool is_generator = false;
   /// Whether it describes objects instead of holding their values, as the object graph does.
   bool is_structure = false;
   /// Whether it repeats another tensor.

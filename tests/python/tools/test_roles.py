@@ -30,6 +30,8 @@ def exported(tmp_path):
         (["w"], {"SGD/lr": ONE, "training/SGD/Variable": W, "training_1/Adam/m_0": W, "total": ONE, "count": ONE}),
         (["w"], {"lstm/opaque_kernel/Adam": W[0], "lstm/opaque_kernel/Adam_1": W[0], "beta1_power": ONE}),
         (["w"], {"lstm/opaque_kernel/Momentum": W[0]}),
+        (["w"], {"gru/opaque_kernel/g": W[0], "gru/opaque_kernel/g_1": W[0], "beta1_power": ONE}),
+        (["w"], {"Adam/epsilon": ONE, "Nadam/m_schedule": ONE, "auc/true_positives": W[0], "false_negatives_1": W[0]}),
         (["w"], {"w/g_opt": W, "w/g_opt_1": W, "beta1_power": ONE, "beta2_power": ONE}),
         (["kernel", "kernel/mask", "norm/count"], {"kernel/Adam": W, "kernel/Adam_1": W, "beta1_power": ONE}),
         (["a/kernel"], {"Adam/m/a/kernel": W, "adam/a_kernel_velocity": W, "adam/iteration": ONE}),
@@ -42,7 +44,7 @@ def test_slots_are_known_in_every_convention(exported, kept, state):
 
 @pytest.mark.parametrize(
     "doubtful",
-    [["w/g", "w/g_1"], ["b/mom", "w/mom"], ["gone/Adam"], ["gone_slot_v"], ["opt_state/0/mu/w"]],
+    [["w/g", "w/g_1"], ["b/mom", "w/mom"], ["gone/Adam"], ["gone_slot_v"], ["opt_state/0/mu/w"], ["learning_rate"]],
     ids=lambda names: names[0],
 )
 def test_what_only_looks_like_optimizer_state_is_kept_and_named(exported, doubtful):
@@ -76,6 +78,25 @@ def test_training_objects_go_whatever_they_are_called(tf, exported, tmp_path):
     assert sorted(exported(path, strip_optimizer=True)) == kept
     roles = {one.readable_name: one.role for one in tk.list_tensors(path, roles=True).tensors.values()}
     assert [roles[name] for name in ("w", "step", "b/total")] == ["weights", "other", "optimizer"]
+
+
+def test_a_metric_goes_with_all_its_counters_and_a_layer_called_optimizer_stays(tf, exported, tmp_path):
+    keras = importlib.import_module("tf_keras")
+    metrics = {"f1": keras.metrics.F1Score(), "r2": keras.metrics.R2Score()}
+    for metric in metrics.values():
+        metric.update_state(tf.eye(2), tf.eye(2))
+    layer = keras.layers.Dense(2, use_bias=False, name="learned")
+    layer(tf.eye(2))
+    path = tf.train.Checkpoint(optimizer=layer, **metrics).write(str(tmp_path / "m"))
+    assert len(tk.open(path)) > 8
+    with pytest.warns(tk.CheckpointWarning, match="are kept: 'learned/kernel';"):
+        assert list(exported(path, strip_optimizer=True)) == ["learned/kernel"]
+
+
+def test_a_floating_counter_is_not_cast_however_it_is_spelled(exported):
+    counters = ["epoch_number", "step_num", "optimizer_iterations", "batch", "stepCount", "total_tokens"]
+    found = exported(dict.fromkeys([*counters, "step_size", "scale"], np.float32(5001)), cast="float16")
+    assert {name for name, value in found.items() if value == 5001 and value.dtype == np.float32} == set(counters)
 
 
 def test_weights_that_only_an_optimizer_leads_to_are_not_stripped(tf, exported, tmp_path):
