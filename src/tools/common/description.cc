@@ -120,7 +120,8 @@ void Description::choose_names() {
     }
     if (has_telling_name(tensor) && uses[where->own_name] == 1) {
       names_[tensor] = where->own_name;
-    } else if (std::string plain = unescaped_path(names_[tensor]); plain != names_[tensor] && uses.emplace(plain, 1).second) {
+    } else if (std::string plain = unescaped_path(names_[tensor]);
+               plain != names_[tensor] && uses.emplace(plain, 1).second) {
       names_[tensor] = std::move(plain);
     }
   }

@@ -27,7 +27,8 @@ constexpr const char* kSlotNames = "(?:adam_[mv]|lamb_[mv]|adafactor_(?:m|v|vr|v
 constexpr const char* kKerasSlotNames =
     "(?:m|v|vhat|momentum|velocity|rms|mg|accumulator|linear|accum_grad|accum_var)(?:_\\d+)?";
 constexpr const char* kKerasSettingNames =
-    "(?:iter|iterations?|lr|learning_rate|decay|beta_1|beta_2|rho|epsilon|momentum|momentum_cache|m_schedule)(?:_\\d+)?";
+    "(?:iter|iterations?|lr|learning_rate|decay|beta_1|beta_2|rho|epsilon|momentum|momentum_cache|m_schedule)(?:_\\d+)"
+    "?";
 
 /// What PyTorch's optimizers keep for each parameter.
 constexpr const char* kTorchSlotNames =
@@ -204,9 +205,10 @@ std::vector<Purpose> find_purposes_by_name(const Reader& reader) {
 NameHints::NameHints()
     : step_(R"((?i)(?:.*[/.])?_?(?:save_counter|(?:(?:global|local|train|training|current|cur|last|num|total)_?)?)"
             R"((?:step|epoch|iter|iteration)s?)(?:_\d+)?)"),
-      counter_(R"((?i)(?:.*[/.])?(?:(?:\w+_)?(?:count|counter|seen|tracked)|(?:n|num)_\w+|total(?:_\w+)?|)"
-               R"((?:\w+_)?(?:step|epoch|iter|iteration|batch)(?:e?s)?(?:_?(?:num|number|no|id|idx|index|done|count))?|)"
-               R"(beta[12]_power)(?:_\d+)?)"),
+      counter_(
+          R"((?i)(?:.*[/.])?(?:(?:\w+_)?(?:count|counter|seen|tracked)|(?:n|num)_\w+|total(?:_\w+)?|)"
+          R"((?:\w+_)?(?:step|epoch|iter|iteration|batch)(?:e?s)?(?:_?(?:num|number|no|id|idx|index|done|count))?|)"
+          R"(beta[12]_power)(?:_\d+)?)"),
       suspect_(fmt::format(R"((?i)(?:.*[/.])?(?:{}|{}|{}|\w*_slot_\w+|learning_rate|loss_scale|)"
                            R"((?:\w+_)?(?:opt|optim|optimi[sz]er|scheduler)(?:_states?|s)?(?:_\d+)?)(?:[/.].*)?)",
                            kOptimizerNames, kSlotNames, kTorchSlotNames)) {}

@@ -110,8 +110,8 @@ class KindFinder {
 
   /// Whether it has what Keras gives to a layer with weights, or to a model.
   bool is_layer(NodeId node) const {
-    constexpr auto kParts = std::to_array<std::string_view>(
-        {"kernel", "_kernel", "layer_with_weights-0", "_operations", "_functional"});
+    constexpr auto kParts =
+        std::to_array<std::string_view>({"kernel", "_kernel", "layer_with_weights-0", "_operations", "_functional"});
     return std::ranges::any_of(kParts, [&](std::string_view name) { return graph_.child(node, name).has_value(); });
   }
 

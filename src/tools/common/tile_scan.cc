@@ -150,7 +150,8 @@ void TileScan::check_sums(std::span<const std::optional<TileSum>> sums) const {
   }
 }
 
-std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit, std::span<std::optional<TileSum>> sums) const {
+std::uint64_t TileScan::read_batch(std::size_t index, Order order, Scratch& scratch, const BatchVisitor& visit,
+                                   std::span<std::optional<TileSum>> sums) const {
   const Batch& batch = batches_[index];
   std::vector<ReadRequest> requests;
   std::vector<Tile> tiles;

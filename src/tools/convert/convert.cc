@@ -122,7 +122,7 @@ Conversion describe_conversion(ConvertPlan& plan, std::string path) {
 }
 
 WriteOptions converted_write_options(const std::string& destination, Format format, const ConvertOptions& options,
-                                   const std::map<std::string, std::string>& metadata = {}) {
+                                     const std::map<std::string, std::string>& metadata = {}) {
   if (driver_of(format).shards == nullptr && (options.shards > 1 || options.max_shard_bytes != 0)) {
     throw InvalidArgumentError(
         fmt::format("{}: {} is always one file, so it cannot be sharded", destination, format_name(format)));
