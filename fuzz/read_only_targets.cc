@@ -43,7 +43,7 @@ Inputs files_ending_in(const test::DiskImage& fixtures, std::initializer_list<st
   Inputs seeds;
   for (const auto& [path, bytes] : fixtures) {
     if (path.starts_with(kOtherFormats) &&
-        std::ranges::any_of(endings, [&](auto one) { return path.ends_with(one); })) {
+        std::ranges::any_of(endings, [&name = path](auto one) { return name.ends_with(one); })) {
       seeds.push_back(bytes);
     }
   }

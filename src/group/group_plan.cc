@@ -135,7 +135,7 @@ void GroupPlan::spread(std::vector<Replicas> replicated) {
   std::ranges::stable_sort(replicated, std::greater(), [](const Replicas& box) { return box.pieces[0].bytes; });
   // The small ones have no choice of rank, so they go first and the others even out the load.
   const auto is_small = [](const Replicas& box) { return box.pieces[0].bytes <= kSmallReplicaBytes; };
-  std::ranges::stable_partition(replicated, is_small);
+  std::stable_partition(replicated.begin(), replicated.end(), is_small);
   for (const Replicas& box : replicated) {
     const auto load = [&](const OfferedPiece& piece) { return ranks_[piece.rank].load; };
     assign(is_small(box) ? box.pieces[0] : *std::ranges::min_element(box.pieces, {}, load), box.entry);

@@ -191,8 +191,8 @@ std::string MemberStorage::read_whole(std::uint32_t number, std::uint64_t limit)
 void MemberStorage::check(std::vector<Use> uses, const IoOptions& io, Progress& progress) const {
   std::erase_if(uses, [&](const Use& use) { return !member(use.member).crc; });
   std::ranges::stable_sort(uses, {}, &Use::member);
-  const auto repeats = std::ranges::unique(uses, {}, &Use::member);
-  uses.erase(repeats.begin(), repeats.end());
+  const auto is_repeat = [](const Use& first, const Use& second) { return first.member == second.member; };
+  uses.erase(std::unique(uses.begin(), uses.end(), is_repeat), uses.end());
   // After a whole read nothing is left to fetch, and then no thread is worth starting.
   std::vector<Use> incomplete;
   for (const Use& use : uses) {

@@ -103,7 +103,8 @@ class TemplateFiles {
     for (const std::string& inner : tree_.folders) {
       make_folders(*to_, join_path(*folder_, inner), options_.durable);
     }
-    std::ranges::stable_partition(tree_.files, [](const std::string& file) { return file != kSavedModelGraph; });
+    std::stable_partition(tree_.files.begin(), tree_.files.end(),
+                          [](const std::string& file) { return file != kSavedModelGraph; });
     for (const std::string& file : tree_.files) {
       copy_file(*from_, join_path(graph_folder_.value(), file), *to_, join_path(*folder_, file), options_.durable);
     }

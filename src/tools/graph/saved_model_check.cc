@@ -58,7 +58,8 @@ std::vector<Misfit> find_misfits(Storage& storage, const std::string& folder,
     }
   }
   std::ranges::stable_sort(misfits, {}, &Misfit::key);
-  misfits.erase(std::ranges::unique(misfits, {}, &Misfit::key).begin(), misfits.end());
+  const auto is_repeat = [](const Misfit& first, const Misfit& second) { return first.key == second.key; };
+  misfits.erase(std::unique(misfits.begin(), misfits.end(), is_repeat), misfits.end());
   return misfits;
 }
 
