@@ -43,6 +43,6 @@ bool has_signature(std::string_view head);
 /// for a layout that is not read, for a link to another file and past a limit.
 ///
 /// With `takes_remains`, a file that is cut short also gives the objects whose names or attributes it has lost.
-Tree read_tree(const ReadableFile& file, std::uint32_t member, bool takes_remains = false);
+Tree read_tree(const ReadableFile& stored, std::uint32_t member, bool takes_remains = false);
 
 }  // namespace tensorkeep::hdf5

@@ -1,11 +1,12 @@
 #include "tools/history/history_text.h"
 
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <ctime>
 #include <map>
 
 #include "core/text.h"
@@ -17,9 +18,14 @@ namespace {
 
 std::string time_text(double seconds) {
   constexpr double kYear9999 = 253'370'000'000;
-  return seconds > 0 && seconds < kYear9999
-             ? fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::gmtime(static_cast<std::time_t>(seconds)))
-             : "-";
+  if (!(seconds > 0 && seconds < kYear9999)) {
+    return "-";
+  }
+  // fmt's own dates would bring a static with a hidden lock, which platform/fork.h rules out.
+  const auto whole = static_cast<std::time_t>(seconds);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", gmtime_r(&whole, &parts))};
 }
 
 std::string shown_name(const HistoryEntry& entry) { return printable(base_name(without_credentials(entry.path))); }

@@ -21,6 +21,9 @@ def version_of(values):
 def version_for_tensorflow(tf, folder, name):
     """0 if TensorFlow finds no checkpoint. Of a first V1 save in shards, it may find only some of the tensors."""
     path = str(folder / name) if name else tf.train.latest_checkpoint(str(folder))
+    if name and not tf.io.gfile.glob([path, path + ".index"]) and "?" not in name:
+        # TensorFlow is given V1 shards as a pattern.
+        return version_for_tensorflow(tf, folder, name + "-?????-of-?????")
     if path is None or not (tf.io.gfile.glob(path) or tf.io.gfile.exists(path + ".index")):
         return 0
     reader = tf.train.load_checkpoint(path)
