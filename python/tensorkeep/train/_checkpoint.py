@@ -84,7 +84,7 @@ class ReadOptions:
 
 
 def metadata_json(metadata: Any) -> str:
-    """Empty for None."""
+    """Empty for None. NaN and the infinities become null, so that a run whose loss has blown up is still saved."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
@@ -94,7 +94,8 @@ def metadata_json(metadata: Any) -> str:
         raise TypeError(f"it holds a {type(value).__name__}")
 
     try:
-        return "" if metadata is None else json.dumps(metadata, allow_nan=False, default=plain)
+        standard = json.loads(json.dumps(metadata, default=plain), parse_constant=lambda _: None)
+        return "" if metadata is None else json.dumps(standard)
     except (RecursionError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"metadata must be what JSON can hold: {error}") from None
 

@@ -100,11 +100,15 @@ def test_metadata_is_stored_beside_the_graph_where_no_check_minds_it(tf, tmp_pat
     Checkpoint(w=Variable(0.0)).restore(path, strict=True).assert_consumed()
 
 
-@pytest.mark.parametrize("metadata", [{"f": len}, {"loss": float("nan")}])
-def test_metadata_that_json_cannot_hold_stops_the_save(tmp_path, metadata):
+def test_a_loss_that_has_blown_up_does_not_stop_the_save(tmp_path):
+    CheckpointManager(Checkpoint(), tmp_path, 1).save(metadata={"loss": float("nan"), "peaks": [np.inf, 2]})
+    assert tk.history(tmp_path)[0].metadata == {"loss": None, "peaks": [None, 2]}
+
+
+def test_metadata_that_json_cannot_hold_stops_the_save(tmp_path):
     for save in (Checkpoint().write, Checkpoint().save, lambda path, **how: tk.save_tree(path, 1, **how)):
         with pytest.raises(tk.InvalidArgumentError, match="metadata"):
-            save(tmp_path / "c", metadata=metadata)
+            save(tmp_path / "c", metadata={"f": len})
     assert not list(tmp_path.iterdir())
 
 

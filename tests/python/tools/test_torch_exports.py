@@ -62,6 +62,18 @@ def test_stripping_leaves_the_module_and_the_counter(tf, run, tmp_path, kinds):
     assert not [key for key in stripped.written if key.startswith("x")]
 
 
+def test_stripping_leaves_out_a_metric_of_torchmetrics(torch, tmp_path):
+    import torchmetrics
+
+    model, seen = torch.nn.Linear(1, 1), torchmetrics.MeanSquaredError()
+    seen.persistent(True)
+    path = tk.train.Checkpoint(model=model, seen=seen).write(tmp_path / "c")
+    assert "seen/sum_squared_error" in tk.open(path)
+    tk.train.Checkpoint(model=model, seen=seen).read(path, strict=True).assert_consumed()
+    export = tk.convert(path, tmp_path / "m.safetensors", strip_optimizer=True)
+    assert sorted(export.written) == ["model/bias", "model/weight"]
+
+
 def test_an_object_is_exported_as_its_state_dict(torch, run, tmp_path):
     from safetensors.torch import load_file
 

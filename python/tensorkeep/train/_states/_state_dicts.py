@@ -39,6 +39,8 @@ Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
 
 # The tools read an object's kind from the full name of its layout.
 _KINDS = (
+    ("metric", "torchmetrics", "Metric"),
+    ("metric", "torchmetrics", "MetricCollection"),
     ("module", "torch.nn", "Module"),
     ("optimizer", "torch.optim", "Optimizer"),
     ("schedule", "torch.optim.lr_scheduler", "LRScheduler"),

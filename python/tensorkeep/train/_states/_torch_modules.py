@@ -13,7 +13,7 @@ from tensorkeep._arrays._dtensor import is_dtensor
 from tensorkeep._arrays._torch import dtype_name, is_torch_tensor
 from tensorkeep._errors import CorruptError
 from tensorkeep.train._states._rebuilding import Rebuilder
-from tensorkeep.train._states._state_dicts import Accessors, NewTensor, State, StateTensor
+from tensorkeep.train._states._state_dicts import Accessors, NewTensor, State, StateTensor, kind_of
 from tensorkeep.train._states._state_json import Layout, StoredTensor
 from tensorkeep.train._stored import StoredObject
 from tensorkeep.train._values import ANY_SHAPE, ANYTHING, RESTORE
@@ -111,7 +111,8 @@ class ModuleState(State):
             partner = stored.child(partners[name]) if stored is not None and name in partners else None
             self._own[name] = self._own_tensor(partners.get(name, name), tensor, parameters.get(name), partner)
         self.children |= self._own
-        if rest or self.purpose == RESTORE:
+        # The layout also records the kind, which the tools need unless it is an ordinary module.
+        if rest or self.purpose == RESTORE or kind_of(self.owner) != "module":
             super()._look_at(rest, stored)
 
     def _own_tensor(self, name: str, tensor: Any, parameter: Any, stored: StoredObject | None) -> StateTensor:
