@@ -196,7 +196,7 @@ std::optional<std::string> Saver::save(std::string_view path, const SaverSaveOpt
     saved = built.save(prefix);
     if (options.write_meta_graph) {
       const Reader written = Reader::open(saved, {own.io});
-      const std::string meta =
+      std::string meta =
           format::encode_meta_graph(built.saver_def(), built.plan_->graph_variables(&written), own.filename);
       publish_side_file(
           *storage, fmt::format("{}.{}", prefix, options.meta_graph_suffix), [&] { return meta; }, own.durable);

@@ -45,13 +45,23 @@ def version_for_safetensors(folder, name):
     return version_of(safetensors.numpy.load_file(folder / files[key])[key] for key in NAMES)
 
 
+def is_for_safetensors(folder, name):
+    """A save may change the format at a path, so this goes by the files. A V2 index hides all others."""
+    if not name or (folder / f"{name}.index").exists():
+        return False
+    if (folder / name).exists():
+        return (folder / name).read_bytes()[8:9] == b"{"
+    return name.endswith(".safetensors") or (folder / f"{name}.index.json").exists()
+
+
 def test_every_state_that_a_power_cut_leaves_is_whole_for_tensorflow_and_safetensors(tf, command, tmp_path):
     program = command.path.with_name("write_crash_states")
     listing = subprocess.run([program, tmp_path], stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
-    found = {}
+    found, by_safetensors = {}, 0
     for line in listing:
         scenario, lowest, highest, folder, name = line.split("\t")
-        if name.endswith(".safetensors"):
+        if is_for_safetensors(Path(folder), name):
+            by_safetensors += 1
             version = version_for_safetensors(Path(folder), name)
         else:
             version = version_for_tensorflow(tf, Path(folder), name)
@@ -59,5 +69,4 @@ def test_every_state_that_a_power_cut_leaves_is_whole_for_tensorflow_and_safeten
         found.setdefault(scenario, set()).add(version)
 
     assert {len(versions) for versions in found.values()} == {2}, "each scenario has both old and new states"
-    by_safetensors = sum(line.endswith(".safetensors") for line in listing)
     print(f"TensorFlow read {len(listing) - by_safetensors} states, and safetensors {by_safetensors}")
