@@ -39,6 +39,7 @@ RC_GTEST_PROP(SharingGroups, HoldEveryTwoViewsThatShareAByte, ()) {
 TEST(SharingGroups, LeaveOutTheBlocksOfAGrid) {
   Tensor whole = allocate_tensor(DType::kFloat32, {4, 6, 8});
   std::vector<MutableTensorView> blocks;
+  blocks.reserve(25);
   for (int block = 0; block < 24; ++block) {
     blocks.push_back(subview(whole.mutable_view(), {{block % 2 * 2, 2}, {block / 2 % 3 * 2, 2}, {block / 6 * 2, 2}}));
   }

@@ -42,7 +42,7 @@ std::optional<std::string> saved_model_around(const Reader& reader) {
 std::vector<Misfit> find_misfits(Storage& storage, const std::string& folder,
                                  const std::function<std::optional<TensorInfo>(const std::string& key)>& find) {
   constexpr std::uint64_t kLargestMessage = std::uint64_t{2} << 30U;
-  const std::string path = join_path(folder, kSavedModelGraph);
+  std::string path = join_path(folder, kSavedModelGraph);
   const std::string bytes = read_file(storage, path, kLargestMessage);
   std::vector<Misfit> misfits;
   for (const format::RestoredTensor& needed :

@@ -149,7 +149,7 @@ std::string draw_histogram(const Histogram& histogram) {
   constexpr int kBarWidth = 3;
   constexpr int kHeight = 36;
   constexpr int kWidth = kBarWidth * Histogram::kBins;
-  const std::string lost =
+  std::string lost =
       histogram.non_finite == 0 ? "" : fmt::format(R"(<div class="alarm">{} not finite</div>)", histogram.non_finite);
   const std::uint64_t highest = std::ranges::max(histogram.counts);
   if (highest == 0) {
