@@ -3,11 +3,18 @@ list(FILTER sources EXCLUDE REGEX "/mpi/[^/]+$")
 add_library(tensorkeep STATIC ${sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
 
-# In a unity build each folder is one unit, so a change recompiles only its own folder.
+# In a unity build each folder is one unit, so a change recompiles only its own folder. A build that is made
+# once is quicker in a few large units, which parse the headers and compile their templates fewer times.
+option(TENSORKEEP_FEW_UNITS "In a unity build, compile the library as four units" OFF)
 set_target_properties(tensorkeep PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(RELATIVE_PATH folder)
+  if(TENSORKEEP_FEW_UNITS)
+    string(REGEX REPLACE "/.*" "" folder ${folder})
+    string(REGEX REPLACE "^(platform|core|tensor|storage|codec|engine)$" lower_layers folder ${folder})
+    string(REGEX REPLACE "^(folder|group|checkpoint|series|saver|objects)$" upper_layers folder ${folder})
+  endif()
   string(MAKE_C_IDENTIFIER ${folder} unit)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${unit})
 endforeach()
