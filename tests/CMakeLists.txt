@@ -1,5 +1,7 @@
 # Test code is not worth optimising: it compiles several times faster this way, and the library under test still is.
 add_compile_options(-O0)
+string(LENGTH "${TENSORKEEP_SANITIZE}" sanitizer_name_length)
+add_compile_definitions(TENSORKEEP_SANITIZED=$<BOOL:${sanitizer_name_length}>)
 
 tensorkeep_sources(sources support)
 add_library(test_support STATIC ${sources})

@@ -10,11 +10,7 @@ namespace tensorkeep::test {
 
 /// The sanitizers' own allocators take locks that a child may inherit held, so under them a child of a process with
 /// busy threads can do nothing but leave.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kChildMayAllocate = false;
-#else
-constexpr bool kChildMayAllocate = true;
-#endif
+constexpr bool kChildMayAllocate = TENSORKEEP_SANITIZED == 0;
 
 /// Whether `check` returns true in a forked child, without throwing or hanging.
 inline bool holds_in_child(const std::function<bool()>& check) {
