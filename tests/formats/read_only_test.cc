@@ -99,7 +99,9 @@ TEST_P(EveryReadOnlyFormat, CutAtAnyLengthGivesNoWrongValueAndLosesNothingInSile
   const Outcome whole = read_what_can_be(bytes, /*count_warnings=*/false);
   ASSERT_FALSE(whole.read.empty() || whole.was_told);
   std::size_t silent_losses = 0;
-  for (std::size_t length = 0; length < bytes.size(); ++length) {
+  // Under a sanitizer the larger files would take minutes.
+  const std::size_t step = TENSORKEEP_SANITIZED ? bytes.size() / 1000 + 1 : 1;
+  for (std::size_t length = 0; length < bytes.size(); length += step) {
     const Outcome cut = read_what_can_be(std::string_view(bytes).substr(0, length));
     ASSERT_TRUE(is_part_of(cut.read, whole.read)) << length;
     silent_losses += !cut.was_told && cut.read.size() < whole.read.size() ? 1 : 0;
@@ -120,7 +122,7 @@ class EveryFormatWithChecksums : public testing::TestWithParam<const char*> {};
 TEST_P(EveryFormatWithChecksums, GivesNoWrongValueWhateverByteIsDamaged) {
   std::string bytes = sample(GetParam());
   const Tensors whole = read_what_can_be(bytes).read;
-  const std::size_t step = bytes.size() / 3000 + 1;
+  const std::size_t step = bytes.size() / (TENSORKEEP_SANITIZED ? 300 : 3000) + 1;
   for (std::size_t at = 0; at < bytes.size(); at += step) {
     bytes[at] ^= 0x10;
     const Outcome damaged = read_what_can_be(bytes);

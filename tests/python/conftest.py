@@ -34,7 +34,9 @@ BINDING_MODULES = {
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.name in BINDING_MODULES and not {"tf", "torch"} & set(item.fixturenames):
+        # A sanitizer's own memory would spoil a measurement.
+        is_plain = not {"tf", "torch"} & set(item.fixturenames) and "memory" not in item.name
+        if item.path.name in BINDING_MODULES and is_plain:
             item.add_marker("binding")
 
 
