@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -94,6 +95,11 @@ def keep_warm(folder: Path) -> None:
             with path.open("rb", buffering=0) as file:
                 while file.readinto(buffer):
                     pass
+
+
+def memory_bytes(field: str) -> int:
+    """This process's resident memory now ("VmRSS") or at its peak ("VmHWM")."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def touch_free_memory(size: int) -> None:

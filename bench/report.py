@@ -1,142 +1,206 @@
-"""Turns measurements into the table and the chart."""
+"""Shows the results: on the terminal, and in the chart, docs/performance.md and the README.
 
+Run by itself, it redraws those three from docs/performance.csv and measures nothing.
+"""
+
+import collections
 import importlib.metadata
 import os
 import platform
 import re
-import statistics
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple
 
-from model import OURS, PROBE, Contender, Reported, Row
+import results
+from model import OURS, PROBE, ROOT
+from results import Line, Results
 
-BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
-HEADING = (
-    "| Work | Who | Median, ms | Range, ms | Peak, MiB | Checksums | Syncs | Our speed | Target |\n"
-    "|---|---|--:|--:|--:|---|---|--:|---|\n"
-)
-CHARTED = re.compile(r"(bert|table|many): (warm load|cold load|unsynced save|synced save)")
+DATA, CHART, PAGE = (ROOT / "docs" / f"performance.{ending}" for ending in ("csv", "svg", "md"))
+README = ROOT / "README.md"
 
 
-class Line(TypedDict):
-    name: str
-    median: float
-    fastest: float
-    slowest: float
-    runs: int
-    peak_bytes: int | None
-    checksums: bool | None
-    synced: bool | None
-    target: float | None
-    note: str
+class Headline(NamedTuple):
+    """A row that is shown first, and measured more often than the others."""
+
+    label: str
+    tensorflow: str = "TensorFlow"
+    """The contender that does the same work with TensorFlow."""
+    others: str = "(?!TensorFlow|tensorkeep|probe)"
+    """Matches the contenders of which the fastest is shown."""
+    in_readme: bool = False
 
 
-class RowResult(TypedDict):
-    title: str
-    limit_seconds: float | None
-    lines: list[Line]
+HEADLINES = {
+    "bert: first load in a fresh process": Headline("Load BERT, first load in a fresh process", in_readme=True),
+    "bert: warm load": Headline("Load BERT again, with memory prepared", in_readme=True),
+    "bert: cold load": Headline("Load BERT from the disk"),
+    "bert: synced save": Headline("Save BERT and sync it to the disk", in_readme=True),
+    "bert: unsynced save": Headline("Save BERT without syncs"),
+    "bert: the stall of a background save": Headline(
+        "Pause training for a background save of BERT", "TensorFlow async and its copy", "Orbax|torch"
+    ),
+    "table: an eighth of its rows": Headline("Load an eighth of a 2 GiB table", in_readme=True),
+    "many: warm load": Headline("Load 50,000 small tensors"),
+    "objects: `write` of 10,000 variables": Headline("Save an object checkpoint of 10,000 variables", in_readme=True),
+    "bert: warm load from .pt": Headline("Load BERT from a PyTorch file"),
+    "bert: saved by 4 processes, loaded by 2": Headline("Load BERT on 2 processes, saved by 4"),
+}
 
 
-def summarise(row: Row, measured: list[tuple[Contender, list[Reported]]]) -> RowResult:
-    lines = []
-    for contender, samples in measured:
-        seconds = [sample.seconds for sample in samples]
-        peaks = [sample.peak_bytes for sample in samples if sample.peak_bytes is not None]
-        lines.append(
-            Line(
-                name=contender.name,
-                median=statistics.median(seconds),
-                fastest=min(seconds),
-                slowest=max(seconds),
-                runs=len(seconds),
-                peak_bytes=max(peaks, default=None),
-                checksums=contender.checksums,
-                synced=contender.synced,
-                target=row.targets.get(contender.name),
-                note=samples[-1].note,
-            )
-        )
-    return RowResult(title=row.title, limit_seconds=row.limit_seconds, lines=lines)
+def _time(milliseconds: float) -> str:
+    return f"{milliseconds:,.{0 if milliseconds >= 10 else 1}f}"
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.{0 if seconds >= 0.1 else 1}f}"
+def _speed(line: Line) -> str:
+    return f"{line.our_speed:,.{2 if line.our_speed < 2 else 1 if line.our_speed < 10 else 0}f}×"
 
 
-def _verdict(goal: str, met: bool) -> str:
-    return f"{goal}: {'met' if met else '**missed**'}"
+def _range(line: Line) -> str:
+    return f"{_time(line.fastest_ms)}–{_time(line.slowest_ms)}" if line.runs > 1 else "one run"
 
 
-def table_lines(result: RowResult) -> str:
+def _table(heading: str, alignment: str, rows: Iterable[Iterable[str]]) -> str:
+    return f"| {heading} |\n|{alignment}|\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+
+
+def for_terminal(lines: list[Line]) -> str:
     text = ""
-    switch = {True: "on", False: "off", None: ""}
-    ours = result["lines"][0]
-    for line in result["lines"]:
-        ratio = line["median"] / ours["median"]
-        verdicts = [line["note"]]
-        if line["target"] is not None:
-            verdicts.append(_verdict(f"{line['target']:.3g}×", ratio >= line["target"]))
-        if line is ours and result["limit_seconds"] is not None:
-            verdicts.append(_verdict(f"{result['limit_seconds']:g} s", line["median"] <= result["limit_seconds"]))
-        cells = [
-            f"**{result['title']}**" if line is ours else "",
-            line["name"],
-            _milliseconds(line["median"]),
-            f"{_milliseconds(line['fastest'])}–{_milliseconds(line['slowest'])}" if line["runs"] > 1 else "one run",
-            "" if line["peak_bytes"] is None else f"{line['peak_bytes'] / 2**20:,.0f}",
-            switch[line["checksums"]],
-            switch[line["synced"]],
-            "" if line is ours else f"{ratio:,.{2 if ratio < 10 else 0}f}×",
-            "; ".join(filter(None, verdicts)),
-        ]
-        text += f"| {' | '.join(cells)} |\n"
+    for line in lines:
+        remarks = filter(None, [line.target and f"target {line.target}", line.target and line.verdict, line.note])
+        text += (
+            f"  {line.who:36}{_time(line.median_ms):>7} ms {_range(line):>14} {line.peak_mib:>6} MiB {_speed(line):>7}"
+            f"  {', '.join(remarks)}\n"
+        )
     return text
 
 
-def _machine() -> str:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    peers = ("tensorflow-cpu", "safetensors", "torch", "orbax-checkpoint", "numpy")
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
-    return (
-        f"Measured on {len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()} with "
-        f"{memory:.0f} GiB, Linux {platform.release().split('-')[0]}, Python {platform.python_version()}, {versions}."
-    )
+def _peers(headline: Headline, lines: list[Line]) -> list[Line | None]:
+    """TensorFlow, the fastest other library and the probe, as far as the row has them."""
+    named = {line.who: line for line in lines}
+    others = [line for line in lines if re.match(headline.others, line.who)]
+    return [
+        named.get(headline.tensorflow),
+        min(others, key=lambda line: line.median_ms, default=None),
+        named.get(PROBE),
+    ]
 
 
-def _draw_chart(rows: dict[str, str], path: Path) -> None:
+def _headlines(measured: Results) -> list[tuple[Headline, Line, list[Line | None]]]:
+    return [
+        (headline, measured[title][0], _peers(headline, measured[title]))
+        for title, headline in HEADLINES.items()
+        if title in measured
+    ]
+
+
+def _peer_cell(line: Line | None, named: bool = False) -> str:
+    return "" if line is None else f"{f'{line.who}: ' if named else ''}{_time(line.median_ms)} ms ({_speed(line)})"
+
+
+def _readme_table(measured: Results) -> str:
+    rows = [
+        [headline.label, f"{_time(ours.median_ms)} ms", _peer_cell(tensorflow), _peer_cell(other, named=True)]
+        for headline, ours, (tensorflow, other, _) in _headlines(measured)
+        if headline.in_readme
+    ]
+    return _table("Work | tensorkeep | TensorFlow | Fastest other library", "---|--:|--:|--:", rows)
+
+
+def _page_table(measured: Results) -> str:
+    rows = [
+        [
+            headline.label,
+            f"{_time(ours.median_ms)} ms",
+            _range(ours),
+            _peer_cell(tensorflow),
+            _peer_cell(other, named=True),
+            _peer_cell(probe),
+        ]
+        for headline, ours, (tensorflow, other, probe) in _headlines(measured)
+    ]
+    heading = "Work | tensorkeep | Its range | TensorFlow | Fastest other library | Probe"
+    return _table(heading, "---|--:|--:|--:|--:|--:", rows)
+
+
+def _misses(measured: Results) -> str:
+    lines = [line for row in measured.values() for line in row]
+    verdicts = collections.Counter(line.verdict for line in lines)
+    text = f"The {len(measured)} rows have {verdicts['met'] + verdicts['missed']} targets, and meet {verdicts['met']}."
+    rows = [
+        [line.work, line.who, _range(measured[line.work][0]), _range(line), _speed(line), line.target or line.note]
+        for line in lines
+        if line.verdict == "missed"
+    ]
+    heading = "Row | Against | Our range, ms | Its range, ms | Our speed | Target"
+    return f"{text} These are missed:\n\n{_table(heading, '---|---|--:|--:|--:|--:', rows)}" if rows else f"{text}\n"
+
+
+def _builds(measured: Results) -> str:
+    rows = collections.Counter(lines[0].commit for lines in measured.values())
+    if len(rows) == 1:
+        return f"Every row is of commit {next(iter(rows))}.\n"
+    return f"The rows are not all of one build: {', '.join(f'{n} of {commit}' for commit, n in rows.items())}.\n"
+
+
+def _filled(text: str, **blocks: str) -> str:
+    for name, block in blocks.items():
+        begin, end = f"<!-- begin {name} -->\n", f"<!-- end {name} -->"
+        text = text[: text.index(begin)] + begin + block + text[text.index(end) :]
+    return text
+
+
+def pages(measured: Results) -> dict[Path, str]:
+    """What the pages should say, given these results."""
+    blocks = {"headlines": _page_table(measured), "misses": _misses(measured), "builds": _builds(measured)}
+    return {
+        PAGE: _filled(PAGE.read_text(), **blocks),
+        README: _filled(README.read_text(), headlines=_readme_table(measured)),
+    }
+
+
+def _draw_chart(measured: Results) -> None:
     import matplotlib
 
     matplotlib.use("agg")
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8})
     from matplotlib import pyplot
 
-    charted = [title for title in rows if CHARTED.fullmatch(title)]
-    figure, panels = pyplot.subplots((len(charted) + 1) // 2, 2, figsize=(9, 0.85 * len(charted)), layout="constrained")
+    charted = _headlines(measured)
+    figure, panels = pyplot.subplots((len(charted) + 1) // 2, 2, figsize=(10, 0.6 * len(charted)), layout="constrained")
     for panel in panels.flat[len(charted) :]:
         panel.remove()
-    for panel, title in zip(panels.flat, charted, strict=False):
-        medians = dict(line.split(" | ")[1:3] for line in reversed(rows[title].splitlines()))
-        colours = [{OURS: "#1f6feb", PROBE: "#57606a"}.get(name, "#c4cbd3") for name in medians]
-        bars = panel.barh(list(medians), [1 / float(time.replace(",", "")) for time in medians.values()], color=colours)
-        panel.bar_label(bars, [f"{time} ms" for time in medians.values()], padding=3)
-        panel.set_title(title, loc="left", fontweight="bold")
-        panel.set_xticks([])
+    for panel, (headline, ours, peers) in zip(panels.flat, charted, strict=False):
+        lines = [ours, *filter(None, peers)]
+        colours = [{OURS: "#1f6feb", PROBE: "#57606a"}.get(line.who, "#c4cbd3") for line in lines]
+        bars = panel.barh([line.who for line in lines], [line.median_ms for line in lines], color=colours)
+        panel.bar_label(bars, [f"{_time(line.median_ms)} ms" for line in lines], padding=3)
+        panel.set_title(headline.label, loc="left", fontweight="bold")
+        panel.set(xticks=[], ylim=(len(peers) + 0.5, -0.5))
         panel.margins(x=0.2)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Speed: a longer bar is faster")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    figure.suptitle("Time: a shorter bar is faster")
+    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
 
 
-def write_docs(result: RowResult, titles: list[str], docs: Path) -> None:
-    """Puts one result in the page, which keeps those of the other `titles`."""
-    page = docs / "performance.md"
-    head, _, rest = page.read_text().partition(BEGIN)
-    results, _, tail = rest.partition(END)
-    known = {row[1]: row[0] for row in re.finditer(r"\| \*\*(.*?)\*\* \|.*\n(?:\|  \|.*\n)*", results)}
-    known[result["title"]] = table_lines(result)
-    rows = {title: known[title] for title in titles if title in known}
-    if CHARTED.fullmatch(result["title"]):
-        _draw_chart(rows, docs / "performance.svg")
-    chart = "![The speed of each library, by workload](performance.svg)"
-    page.write_text(f"{head}{BEGIN}\n{_machine()}\n\n{chart}\n\n{HEADING}{''.join(rows.values())}{END}{tail}")
+def name_the_machine() -> None:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    peers = ("tensorflow-cpu", "safetensors", "torch", "orbax-checkpoint", "numpy")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
+    machine = (
+        f"Measured on {len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()} with "
+        f"{memory:.0f} GiB, Linux {platform.release().split('-')[0]}, Python {platform.python_version()}, {versions}.\n"
+    )
+    PAGE.write_text(_filled(PAGE.read_text(), machine=machine))
+
+
+def redraw() -> None:
+    measured = results.read(DATA)
+    _draw_chart(measured)
+    for path, text in pages(measured).items():
+        path.write_text(text)
+
+
+if __name__ == "__main__":
+    redraw()

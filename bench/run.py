@@ -2,62 +2,108 @@
 
 import argparse
 import collections
+import concurrent.futures
 import dataclasses
 import importlib
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 import report
-from model import ROOT, Row, Setting
-from worker import Worker
+import results
+from model import PROBE, ROOT, Contender, Reported, Row, Setting
+from worker import ContenderError, Worker
 
-# Every module in suites/, with the headline rows first.
+# Every module in suites/, with plain saves and loads first.
 SUITES = sorted((path.stem for path in (ROOT / "bench" / "suites").glob("[!_]*.py")), key=lambda n: (n != "engine", n))
 OTHER_BUILD = "other-build"
 
+HEADLINE_ROUNDS, OTHER_ROUNDS = 5, 3
 # A peer this slow is not a close call, so its first run is its only one.
-SLOW_SECONDS = 15
+SLOW_SECONDS = 10
 
 
-def run_row(suite: str, row: Row, workers: dict[str, Worker], options: argparse.Namespace) -> report.RowResult:
+def rounds_for(row: Row, name: str, warm_ups: dict[str, Reported]) -> int:
+    """A peer that took over a second, and over twice what our target against it asks, sits out two rounds."""
+    rounds = HEADLINE_ROUNDS if row.title in report.HEADLINES else OTHER_ROUNDS
+    far_behind = max(1, 2 * max(1, row.targets.get(name, 1)) * warm_ups[row.contenders[0].name].seconds)
+    return rounds - 2 if warm_ups[name].seconds > far_behind else rounds
+
+
+def prepare_all(suite: str, row: Row, serving: dict[str, Worker], scratch: Path, scale: float) -> None:
+    """Workers prepare side by side. A probe times its ways of working as it prepares, so it has the machine alone."""
+
+    def prepare(worker: Worker) -> None:
+        for index, name in enumerate(serving):
+            if serving[name] is worker:
+                (scratch / str(index)).mkdir()
+                worker.prepare(suite, row.title, name, Setting(scratch / str(index), scale))
+
+    probes = {worker for name, worker in serving.items() if name.startswith(PROBE)}
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        list(threads.map(prepare, set(serving.values()) - probes))
+    os.sync()
+    for worker in probes:
+        prepare(worker)
+    os.sync()
+
+
+def forget_all(serving: dict[str, Worker]) -> None:
+    for worker in set(serving.values()):
+        worker.forget()
+
+
+def run_row(
+    suite: str, row: Row, workers: dict[str, Worker], options: argparse.Namespace
+) -> list[tuple[Contender, list[Reported]]]:
     contenders = [row.contenders[0], *(one for one in row.contenders[1:] if re.search(options.peers, one.name))]
     if options.beside:
         contenders.append(dataclasses.replace(row.contenders[0], name=OTHER_BUILD))
     serving = {one.name: workers[one.name.split()[0].rstrip(",")] for one in contenders}
     scratch = Path(tempfile.mkdtemp(prefix="tensorkeep-bench-", dir=options.folder))
     try:
-        for index, one in enumerate(contenders):
-            (scratch / str(index)).mkdir()
-            serving[one.name].prepare(suite, row.title, one.name, Setting(scratch / str(index), options.scale))
-        os.sync()
+        prepare_all(suite, row, serving, scratch, options.scale)
         warm_ups = {name: worker.measure(name) for name, worker in serving.items()}
         samples = {name: [first] if first.seconds > SLOW_SECONDS else [] for name, first in warm_ups.items()}
-        repeated = [name for name in serving if not samples[name]]
-        for turn in range(options.rounds):
+        rounds = {name: options.rounds or rounds_for(row, name, warm_ups) for name in serving if not samples[name]}
+        for turn in range(max(rounds.values(), default=0)):
             # Each round starts one further on, so that nobody always follows the same neighbour.
-            for index in range(len(repeated)):
-                name = repeated[(index + turn) % len(repeated)]
+            racing = collections.deque(name for name in rounds if turn < rounds[name])
+            racing.rotate(-turn)
+            for name in racing:
                 samples[name].append(serving[name].measure(name))
-        for worker in serving.values():
-            worker.forget()
+        forget_all(serving)
+    except ContenderError:
+        forget_all(serving)
+        raise
     finally:
         shutil.rmtree(scratch)
-    return report.summarise(row, [(one, samples[one.name]) for one in contenders])
+    return [(one, samples[one.name]) for one in contenders]
+
+
+def record(lines: list[results.Line], titles: list[str]) -> None:
+    """Replaces one row in the data, and keeps the last results of the other `titles`."""
+    known = results.read(report.DATA) | {lines[0].work: lines}
+    results.write(report.DATA, {title: known[title] for title in titles if title in known})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="RE", help="run the rows whose 'suite: title' this is found in")
     parser.add_argument("--peers", default="", metavar="RE", help="run only the peers whose names this is found in")
-    parser.add_argument("--rounds", type=int, default=5, help="timed runs of each contender, after one to warm up")
+    parser.add_argument("--rounds", type=int, help="timed runs of every contender; by default 5 or 3, see the docs")
     parser.add_argument("--scale", type=float, default=1, help="shrink the workloads, to try a suite out")
     parser.add_argument("--folder", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
     parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="also run the tensorkeep that is built there")
-    parser.add_argument("--write-docs", action="store_true", help="put the table and the chart in docs/performance.md")
+    parser.add_argument(
+        "--write-docs", action="store_true", help="rewrite the data, the chart, the page and the README"
+    )
     options = parser.parse_args()
     if options.write_docs and (options.scale != 1 or options.peers or options.beside):
         parser.error("the docs hold only results at full scale, with all peers and no other build")
@@ -66,19 +112,40 @@ def main() -> None:
     os.environ.update(PYTHONPATH=str(ROOT / "python"), TF_CPP_MIN_LOG_LEVEL="3")
     modules = [f"suites.{name}" for name in SUITES]
     rows = [(module, row) for module in modules for row in importlib.import_module(module).ROWS]
+    titles = [row.title for _, row in rows]
+    describe = ["git", "-C", ROOT, "describe", "--always", "--exclude=*"]
+    commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or "unknown"
     workers: dict[str, Worker] = collections.defaultdict(Worker)
     if options.beside:
         workers[OTHER_BUILD] = Worker(options.beside.resolve())
+    failed = []
+    began = time.monotonic()
     try:
-        for module, row in rows:
-            if re.search(options.only, f"{module.removeprefix('suites.')}: {row.title}"):
-                result = run_row(module, row, workers, options)
-                print(report.HEADING + report.table_lines(result), flush=True)
-                if options.write_docs:
-                    report.write_docs(result, [row.title for _, row in rows], ROOT / "docs")
+        # The headline rows go first, so that a run that is cut short has them.
+        for module, row in sorted(rows, key=lambda pair: pair[1].title not in report.HEADLINES):
+            name = f"{module.removeprefix('suites.')}: {row.title}"
+            if not re.search(options.only, name):
+                continue
+            start = time.monotonic()
+            try:
+                lines = results.summarise(row, run_row(module, row, workers, options), commit)
+            except ContenderError:
+                traceback.print_exc()
+                failed.append(name)
+                continue
+            now = time.monotonic()
+            print(f"{name} (took {now - start:.0f} s, {now - began:.0f} s so far)")
+            print(report.for_terminal(lines), flush=True)
+            if options.write_docs:
+                record(lines, titles)
     finally:
+        if options.write_docs:
+            report.name_the_machine()
+            report.redraw()
         for worker in workers.values():
             worker.close()
+    if failed:
+        sys.exit(f"These rows failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

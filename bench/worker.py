@@ -13,13 +13,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import model
-from model import Reported, Setting, Trial, keep_warm, touch_free_memory
+from model import Reported, Setting, Trial, keep_warm, memory_bytes, touch_free_memory
 
 _MOST_TOUCHED = 4 * 2**30
 
 
-def _memory_bytes(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+class ContenderError(Exception):
+    """Preparing or running a contender failed. Its worker can go on with the next row."""
 
 
 def _disk_bytes() -> int:
@@ -43,11 +43,11 @@ class _Runner:
         ctypes.CDLL(None).malloc_trim(0)
         touch_free_memory(self._appetite * 5 // 4)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present.
-        resident, disk = _memory_bytes("VmRSS"), _disk_bytes()
+        resident, disk = memory_bytes("VmRSS"), _disk_bytes()
         start = time.perf_counter()
         result = self._trial.run()
         seconds = time.perf_counter() - start
-        peak = _memory_bytes("VmHWM") - resident
+        peak = memory_bytes("VmHWM") - resident
         self._appetite = min(peak + _disk_bytes() - disk, _MOST_TOUCHED)
         measured = result if isinstance(result, Reported) else Reported(seconds, peak)
         del result
@@ -78,7 +78,7 @@ def _serve(pipe: Connection, checkout: Path) -> None:
                     gc.collect()
                     pipe.send(None)
         except Exception:
-            pipe.send(RuntimeError(traceback.format_exc()))
+            pipe.send(ContenderError(traceback.format_exc()))
 
 
 class Worker:

@@ -18,7 +18,7 @@ from libraries import (
     Tensorkeep,
     TorchDistributed,
 )
-from model import OURS, PROBE, PROGRAMS, Contender, Reported, Row, Setting, Trial, empty_folder, evict
+from model import OURS, PROBE, PROGRAMS, ROOT, Contender, Reported, Row, Setting, Trial, empty_folder, evict
 
 
 def stored(kind: type[Library], workload: str, setting: Setting) -> Library:
@@ -32,6 +32,17 @@ def load_trial(kind: type[Library], workload: str, cold: bool, setting: Setting)
     library = stored(kind, workload, setting)
     shapes = workloads.SHAPES[workload](setting.scale)
     return Trial(lambda: library.load(setting.folder, shapes), before=partial(evict, setting.folder) if cold else None)
+
+
+def first_load_trial(kind: type[Library], setting: Setting) -> Trial:
+    stored(kind, "bert", setting)
+    call = [sys.executable, ROOT / "bench" / "first_load.py", kind.name, setting.folder, str(setting.scale)]
+
+    def run() -> Reported:
+        seconds, peak = subprocess.run(call, capture_output=True, check=True).stdout.split()
+        return Reported(float(seconds), int(peak))
+
+    return Trial(run)
 
 
 def save_trial(kind: type[Library], workload: str, synced: bool, setting: Setting) -> Trial:
@@ -131,6 +142,16 @@ def listing_row(title: str, program: list[str], lead: float) -> Row:
 PIP_COMMAND = [sys.executable, "-c", "import sys; from tensorkeep.__main__ import main; sys.exit(main())"]
 
 ROWS = [
+    race(
+        "bert: first load in a fresh process",
+        [
+            Contender(kind.name, partial(first_load_trial, kind), kind.checksums)
+            for kind in (Tensorkeep, TensorFlow, SafetensorsNumpy, SafetensorsTorch)
+        ],
+        probe=None,
+        targets={},
+        lead=1,
+    ),
     load_row("bert", False, {TensorFlow.name: 3, SafetensorsNumpy.name: 3}),
     load_row("bert", True, {}),
     save_row("bert", False, {TensorFlow.name: 2.5, SafetensorsNumpy.name: 1.3, SafetensorsTorch.name: 1.3}),
