@@ -21,6 +21,12 @@ struct FileStatus {
   std::string version{};
 };
 
+/// One entry of a folder.
+struct ListedFile {
+  std::string name;
+  FileStatus status;
+};
+
 /// An open file. Any number of threads may read from it at once.
 class ReadableFile {
  public:
@@ -50,6 +56,9 @@ class WritableFile {
   /// Finishes the file, after making its contents survive a power loss if it was created as durable. On an object
   /// store, this is the moment at which it appears.
   virtual void close() = 0;
+
+  /// After `close`, the FileStatus::version that the file got, or "" if it would take another request to find out.
+  virtual std::string version() const { return ""; }
 };
 
 /// An exclusive lock that ends when this object is destroyed, or when its process dies.
@@ -86,7 +95,19 @@ class Storage {
   /// Never answered from a cache.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
 
+  /// As `list`, with what `status` would say of each, for a store whose listing tells that anyway. It spares a manager
+  /// most of its requests. Nothing if this storage cannot, or if its listing may leave files out.
+  virtual std::optional<std::vector<ListedFile>> list_with_status(const std::string& /*folder*/) {
+    return std::nullopt;
+  }
+
   virtual std::unique_ptr<ReadableFile> open(const std::string& path) = 0;
+
+  /// As `open`, for a file that `list_with_status` has shown. A store need not look it up again, if its reads throw
+  /// NotFoundError once the file has another version.
+  virtual std::unique_ptr<ReadableFile> open_listed(const std::string& path, const FileStatus& /*listed*/) {
+    return open(path);
+  }
 
   /// Starts a file that will hold `size` bytes, or an unknown number if `size` is 0. A file already at `path` is
   /// replaced, never written into: those who have it open or linked keep its contents.
@@ -112,7 +133,11 @@ class Storage {
   /// on release and so stays behind only if its holder dies. The default grants every lock and makes no file.
   virtual std::unique_ptr<StorageLock> try_lock(const std::string& path);
 
-  /// Whether a live process may hold the lock on `path`. It changes nothing. The default says so of any file there.
+  /// As `try_lock`, where that may wait to find out whether the holder lives. This returns null instead of waiting.
+  virtual std::unique_ptr<StorageLock> try_lock_at_once(const std::string& path) { return try_lock(path); }
+
+  /// Whether a live process may hold the lock on `path`. It changes nothing, and does not wait. The default says so of
+  /// any file there.
   virtual bool is_locked(const std::string& path) { return status(path).has_value(); }
 
   /// One spelling for all paths that lead to the same place. `path` need not exist.
