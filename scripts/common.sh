@@ -35,7 +35,8 @@ install_debian_packages() {
 
 set_up_build() {
   install_debian_packages g++ cmake ninja-build ccache libarchive-dev libcli11-dev libflatbuffers-dev libfmt-dev \
-    libisal-dev libminizip-dev libprotozero-dev libre2-dev libsnappy-dev libssl-dev nlohmann-json3-dev zlib1g-dev
+    libisal-dev libminizip-dev libprotozero-dev libre2-dev libsnappy-dev libssl-dev libxxhash-dev nlohmann-json3-dev \
+    zlib1g-dev
 }
 
 # Leaves the environment's programs first on the PATH.

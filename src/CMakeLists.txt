@@ -23,9 +23,10 @@ include(${PROJECT_SOURCE_DIR}/cmake/Presets.cmake)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
 target_include_directories(tensorkeep
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE . ${PROTOZERO_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${RE2_INCLUDE_DIR})
+  PRIVATE . ${PROTOZERO_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${RE2_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(tensorkeep PRIVATE $<$<BOOL:${XXHASH_HAS_DISPATCH}>:TENSORKEEP_XXHASH_DISPATCH>)
 target_link_libraries(tensorkeep
-  PRIVATE fmt::fmt Snappy::snappy Threads::Threads OpenSSL::Crypto ${ISAL_LIBRARY} ${RE2_LIBRARY}
+  PRIVATE fmt::fmt Snappy::snappy Threads::Threads OpenSSL::Crypto ${ISAL_LIBRARY} ${RE2_LIBRARY} ${XXHASH_LIBRARY}
           ${tensorkeep_format_libraries}
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 

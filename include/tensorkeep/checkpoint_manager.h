@@ -38,6 +38,10 @@ struct ManagerOptions {
   /// How to save. Its IoOptions and its group serve everything else too. With a group, every call that is not const
   /// is made by all ranks, construction included; rank 0 looks after the folder, and a failure is thrown on all.
   CheckpointOptions save{};
+
+  /// Write only what has changed, and reuse the data files of an earlier checkpoint for the rest. Each checkpoint is
+  /// still whole, and the newest two share no file. It excludes `shards` and `shard_of` in `save`.
+  bool incremental = false;
 };
 
 struct ManagerSaveOptions {

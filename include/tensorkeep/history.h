@@ -58,6 +58,9 @@ struct HistoryEntry {
 
   /// Nothing unless they were asked for, and if the checkpoint cannot be read.
   std::optional<WeightStatistics> statistics{};
+
+  /// The part of `bytes` that is in files which it shares with another checkpoint of the folder. The rest is its own.
+  std::uint64_t shared_bytes = 0;
 };
 
 /// The checkpoints directly in `folder`, oldest first, with or without a state file. Unless `options` ask for more, it

@@ -44,6 +44,8 @@ struct Problem {
   std::vector<std::string> tensors{};
   /// For each of those, its readable name.
   std::vector<std::string> readable_names{};
+  /// The other checkpoints in the folder that have this damage too, since they share the file.
+  std::vector<std::string> shared_with{};
 };
 
 /// "missing-file", "cut-short", "foreign-file", "mixed-saves", "damaged", "unreadable-tensor", "not-finite",

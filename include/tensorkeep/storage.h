@@ -19,6 +19,8 @@ struct FileStatus {
   double modified = 0;
   /// Any text that differs whenever the path leads to other contents: an inode with its times, an ETag.
   std::string version{};
+  /// Whether the file has another name, under which its bytes would outlive this one.
+  bool is_linked = false;
 };
 
 /// One entry of a folder.
@@ -41,6 +43,9 @@ class ReadableFile {
   /// The whole file as read-only memory that outlives this object, or null where storage cannot map files.
   /// It should copy nothing: a large read from a file system may call it many times, to ask for read-ahead.
   virtual std::shared_ptr<const char> map() const { return nullptr; }
+
+  /// Asks that the next reads come from the disk itself, and not from a copy in memory that could hide its damage.
+  virtual void drop_cache() const {}
 };
 
 /// A file being written. Destroying it before `close` gives the write up: an upload is aborted, and a file is left
@@ -146,6 +151,23 @@ class Storage {
   /// Gives the file `to` the permissions of `from`, whose place it is to take, as far as this storage has any and this
   /// process may. A missing `from` is no error.
   virtual void copy_permissions(const std::string& /*from*/, const std::string& /*to*/) {}
+
+  /// If nobody may write the file `to`, lets those of its readers do so who may write `from`. It undoes what `share`
+  /// did to the permissions that `to` was given. A missing `from` is no error.
+  virtual void copy_write_permissions(const std::string& /*from*/, const std::string& /*to*/) {}
+
+  /// Makes a file at the unused name `to` with the contents of `from`, without moving them through this process: by a
+  /// reflink, a hard link or a copy inside a store. What two names share is made read-only. Unless `like` is empty,
+  /// `to` is otherwise to have the permissions of that file. With `durable`, the contents then survive a power loss.
+  /// Returns false, and makes nothing, if this storage cannot do all that.
+  virtual bool share(const std::string& /*from*/, const std::string& /*to*/, const std::string& /*like*/,
+                     bool /*durable*/) {
+    return false;
+  }
+
+  /// A text that is the same for two files if their bytes are stored only once, so that damage to one is damage to
+  /// both. Empty if the file is missing, or if this storage keeps all files apart, as an object store does.
+  virtual std::string stored_at(const std::string& /*path*/) { return ""; }
 };
 
 /// This machine's files.

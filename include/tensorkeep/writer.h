@@ -41,6 +41,15 @@ struct WriteOptions {
 
   /// Text to store beside the tensors, which only safetensors can. Keys that start with "tensorkeep." are reserved.
   std::map<std::string, std::string> metadata{};
+
+  /// An older V2 checkpoint, as for Reader::open. Its data files are reused as far as they hold what is being saved,
+  /// and become read-only. The new checkpoint is whole all the same. It excludes `shards` and Placement::shard.
+  /// Nothing is reused of a pinned one. `commit` throws NotFoundError if there is none.
+  std::string base{};
+
+  /// For a caller that chooses each `base` itself, as a manager does. The save records what has to be known to build on
+  /// it even if it has no `base`; and `base` is then a prefix, which is not checked for pins and may be gone.
+  bool incremental = false;
 };
 
 /// Where a value goes. The default is a whole tensor, in whichever shard keeps the sizes even.

@@ -18,6 +18,11 @@ std::uint32_t combine_chunks(std::span<const std::uint32_t> chunks, std::uint64_
   return whole;
 }
 
+ContentHash combine_hashes(std::span<const ContentHash> chunks) {
+  return chunks.size() == 1 ? chunks[0]
+                            : content_hash({reinterpret_cast<const char*>(chunks.data()), chunks.size_bytes()});
+}
+
 CorruptError checksum_failure(std::uint64_t offset, std::uint64_t size) {
   return CorruptError(
       fmt::format("the {} bytes at offset {} fail their checksum, so the file is damaged", size, offset));

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/content_hash.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::format {
@@ -17,13 +18,34 @@ constexpr std::uint64_t kLargePieceBytes = std::uint64_t{4} << 20;
 
 constexpr std::uint64_t chunk_count(std::uint64_t size) { return (size + kChunkBytes - 1) / kChunkBytes; }
 
+/// So many bytes at the start of a piece are enough to tell that most changed pieces have changed.
+constexpr std::uint64_t kHeadBytes = 4096;
+
+/// What an incremental save records of a piece, so that a later one can reuse it without reading it.
+struct Fingerprint {
+  /// Of the stored bytes, as combine_hashes gives it.
+  ContentHash hash{};
+  /// The CRC32C of the first kHeadBytes of a piece of numbers that has more.
+  std::uint32_t head_crc = 0;
+  /// How many saves in a row have reused its file, the last of them included.
+  std::uint32_t reuses = 0;
+  /// For a reused file, a digest of its size and time at that moment.
+  std::uint32_t file_stamp = 0;
+};
+
 /// The CRC32Cs of one stored piece, not masked.
 struct Checksums {
   /// Of all its bytes. Nothing where the format has none.
   std::optional<std::uint32_t> whole{};
   /// Of each kChunkBytes in turn, the last one shorter; or none.
   std::vector<std::uint32_t> chunks{};
+  /// Only from an incremental save.
+  std::optional<Fingerprint> fingerprint{};
 };
+
+/// The hash of a piece, from those of each kChunkBytes in turn: that of its one chunk, or else the hash of theirs.
+/// Threads can therefore share the work on one piece.
+ContentHash combine_hashes(std::span<const ContentHash> chunks);
 
 /// The CRC of a piece of `size` bytes, from those of its chunks.
 std::uint32_t combine_chunks(std::span<const std::uint32_t> chunks, std::uint64_t size);

@@ -85,20 +85,28 @@ struct ShardScheme {
   std::string_view free_index_ending{};
 };
 
+/// Makes the shards of one save.
+class ShardMaker {
+ public:
+  virtual ~ShardMaker() = default;
+
+  /// As Storage::create. The file must be closed before it is published. Several threads may call it at once.
+  virtual std::unique_ptr<WritableFile> create(int shard, std::uint64_t size) = 0;
+
+  /// As Storage::share, with another checkpoint's file `from`. Returns the shard's path for now, or "" if it cannot be
+  /// done. A later `create` replaces the shard.
+  virtual std::string share(int shard, const std::string& from) = 0;
+};
+
 /// Where a format puts the files of one save. It decides nothing about their names, their order or what they replace.
-class Staging {
+class Staging : public ShardMaker {
  public:
   /// Gives the bytes of the index, for shards whose names are of that generation.
   using IndexEncoder = std::function<std::string(int generation)>;
 
-  virtual ~Staging() = default;
-
   /// Takes the path for a checkpoint of `shards` shards, or with 0 for one that is a single file. Storage is not
   /// touched before this call, so all that can be refused should be refused first.
   virtual void begin(int shards) = 0;
-
-  /// As Storage::create. The file must be closed before `publish`. Several threads may call it at once.
-  virtual std::unique_ptr<WritableFile> create(int shard, std::uint64_t size) = 0;
 
   /// Puts the new checkpoint in the place of the old one, and returns the path that opens it.
   virtual std::string publish(const IndexEncoder& encode_index) = 0;
@@ -118,6 +126,8 @@ struct FormatWriter {
   bool holds_objects = false;
   /// Whether it keeps WriteOptions::metadata.
   bool holds_metadata = false;
+  /// Whether it can reuse the files of WriteOptions::base.
+  bool reuses_files = false;
 };
 
 /// Opens a checkpoint that lies on `contents`.

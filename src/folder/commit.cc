@@ -158,8 +158,18 @@ std::unique_ptr<WritableFile> Commit::create(int shard, std::uint64_t size) {
     created_[shard] = path;
   }
   std::unique_ptr<WritableFile> file = storage_.create(path, size, durable_);
-  inherit_permissions(old_file(false), path);
+  inherit_data_permissions(path);
   return file;
+}
+
+std::string Commit::share(int shard, const std::string& from) {
+  note_shared(shard);
+  return storage_.share(from, shard_path(shard), permissions_to_keep(), durable_) ? shard_path(shard) : "";
+}
+
+void Commit::note_shared(int shard) {
+  const std::lock_guard lock(mutex_);
+  created_[shard] = shard_path(shard);
 }
 
 /// The old checkpoint's index or its first file of data, or "" if there is none.
@@ -176,6 +186,14 @@ void Commit::inherit_permissions(const std::string& from, const std::string& to)
   }
 }
 
+void Commit::inherit_data_permissions(const std::string& to) const {
+  inherit_permissions(old_file(false), to);
+  // Data that is read-only beside an index that is not was made so by sharing, and not by its owner.
+  if (driver_.has_bare_data() && old_file(true) != old_file(false)) {
+    storage_.copy_write_permissions(old_file(true), to);
+  }
+}
+
 std::string Commit::publish(const IndexEncoder& encode_index) {
   if (index().empty()) {
     for (const auto& [shard, file] : created_) {
@@ -188,7 +206,7 @@ std::string Commit::publish(const IndexEncoder& encode_index) {
   } else {
     for (int shard = 0; shard < shards_; ++shard) {
       if (!created_.contains(shard)) {
-        inherit_permissions(old_file(false), shard_path(shard));
+        inherit_data_permissions(shard_path(shard));
       }
     }
     publish_index(encode_index(generation_), old_file(true));

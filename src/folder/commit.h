@@ -34,12 +34,17 @@ class Commit : public Staging {
 
   void begin(int shards) override;
   std::unique_ptr<WritableFile> create(int shard, std::uint64_t size) override;
+  std::string share(int shard, const std::string& from) override;
   /// An error after the commit says that the new checkpoint is in place.
   std::string publish(const IndexEncoder& encode_index) override;
 
   /// For those who put a shard in place by other means than `create`.
   int generation() const { return generation_; }
   std::string shard_path(int shard) const { return file_path(shard, generation_); }
+  /// The file whose permissions a shared shard must have, or "". `publish` leaves those of such a shard alone, since
+  /// they are another checkpoint's too.
+  std::string permissions_to_keep() const { return old_file(false); }
+  void note_shared(int shard);
 
  private:
   std::string file_path(int shard, int generation) const;
@@ -50,6 +55,7 @@ class Commit : public Staging {
   void choose_generation(const Inventory& inventory);
   std::string old_file(bool is_index) const;
   void inherit_permissions(const std::string& from, const std::string& to) const;
+  void inherit_data_permissions(const std::string& to) const;
   void publish_index(const std::string& bytes, const std::string& like);
   void remove_old_checkpoint();
   void move_to_usual_names(const IndexEncoder& encode_index);
@@ -68,7 +74,7 @@ class Commit : public Staging {
   /// Whether there may be new files that nothing refers to.
   bool is_staging_ = false;
   std::mutex mutex_;
-  /// By shard, the names under which `create` made files.
+  /// By shard, the names under which `create` and `share` made files.
   std::map<int, std::string> created_;
 };
 

@@ -117,11 +117,12 @@ class Judge {
     }
   }
 
-  /// What was there long before the dead save began is not its work.
+  /// What was there long before the dead save began is not its work. A link that it made has the old time of its file.
   bool is_of_dead_save(const LooseFile& file) const {
     constexpr double kClockSlackSeconds = 900;
     return evidence_.is_marked ||
-           (evidence_.dead_holder && file.status.modified + kClockSlackSeconds >= *evidence_.dead_holder);
+           (evidence_.dead_holder &&
+            (file.status.is_linked || file.status.modified + kClockSlackSeconds >= *evidence_.dead_holder));
   }
 
   void keep(const LooseFile& shard, std::string reason) {

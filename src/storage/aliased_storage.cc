@@ -30,6 +30,13 @@ class AliasedStorage : public Storage {
   void copy_permissions(const std::string& from, const std::string& to) override {
     files_->copy_permissions(local_(from), local_(to));
   }
+  void copy_write_permissions(const std::string& from, const std::string& to) override {
+    files_->copy_write_permissions(local_(from), local_(to));
+  }
+  bool share(const std::string& from, const std::string& to, const std::string& like, bool durable) override {
+    return files_->share(local_(from), local_(to), like.empty() ? "" : local_(like), durable);
+  }
+  std::string stored_at(const std::string& path) override { return files_->stored_at(local_(path)); }
   std::string canonical(const std::string& path) override { return scheme_ + files_->canonical(local_(path)); }
 
  private:

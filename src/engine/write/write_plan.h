@@ -73,6 +73,8 @@ struct WritePlan {
   WriteOptions options;
   /// In the order added.
   std::vector<WriteItem> items;
+
+  bool is_incremental() const { return options.incremental || !options.base.empty(); }
 };
 
 /// What check_pieces needs to know of a piece.

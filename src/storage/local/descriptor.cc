@@ -59,7 +59,8 @@ FileStatus to_file_status(const struct stat& status) {
           .size = static_cast<std::uint64_t>(status.st_size),
           .modified = static_cast<double>(status.st_mtim.tv_sec) + 1e-9 * static_cast<double>(status.st_mtim.tv_nsec),
           .version = fmt::format("{}:{}:{}:{}.{}", status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                                 status.st_mtim.tv_nsec)};
+                                 status.st_mtim.tv_nsec),
+          .is_linked = status.st_nlink > 1};
 }
 
 Descriptor::Descriptor(const std::string& path, int flags, InChild in_child) {

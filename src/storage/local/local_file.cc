@@ -45,6 +45,12 @@ class LocalReadableFile : public ReadableFile {
     return {static_cast<const char*>(start), [start, size](const char*) { munmap(start, size); }};
   }
 
+  void drop_cache() const override {
+#if defined(__linux__)
+    posix_fadvise(file_.borrow()->number(), 0, 0, POSIX_FADV_DONTNEED);
+#endif
+  }
+
  private:
   ReadDescriptor file_;
 };

@@ -10,6 +10,7 @@
 #include "storage/local/local_file.h"
 #include "storage/local/local_lock.h"
 #include "storage/local/read_descriptor.h"
+#include "storage/local/shared_file.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
@@ -114,6 +115,16 @@ class LocalStorage : public Storage {
     // Some file systems have no modes to set.
     chmod(to.c_str(), (old.st_mode & (S_IRWXU | S_IRWXO)) | group);
   }
+
+  void copy_write_permissions(const std::string& from, const std::string& to) override {
+    copy_local_write_permissions(from, to);
+  }
+
+  bool share(const std::string& from, const std::string& to, const std::string& like, bool durable) override {
+    return share_local_file(*this, from, to, like, durable);
+  }
+
+  std::string stored_at(const std::string& path) override { return local_place_of(path); }
 
   std::string canonical(const std::string& path) override {
     std::error_code error;
