@@ -19,6 +19,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_compile_options(-Wall -Wextra)
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # Fused multiplications and additions round differently, and an average should have the same bytes on every machine.
+  add_compile_options(-ffp-contract=off)
+endif()
 if(TENSORKEEP_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKEEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORKEEP_SANITIZE})

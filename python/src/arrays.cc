@@ -132,7 +132,7 @@ Tensor strings_from_python(nb::handle value, DType dtype) {
   for (std::string& text : strings.mutable_values<std::string>()) {
     const nb::handle element = *next++;
     if (PyBytes_Check(element.ptr())) {
-      text.assign(PyBytes_AS_STRING(element.ptr()), PyBytes_GET_SIZE(element.ptr()));
+      text.assign(PyBytes_AsString(element.ptr()), PyBytes_Size(element.ptr()));
     } else if (PyUnicode_Check(element.ptr())) {
       text = name_from_python(element);
     } else {

@@ -16,10 +16,11 @@ std::string name_from_python(nb::handle name) {
   if (!PyUnicode_Check(name.ptr())) {
     nb::raise_type_error("a name must be a str, not %s", nb::inst_name(name).c_str());
   }
-  if (PyUnicode_IS_ASCII(name.ptr())) {
-    return {static_cast<const char*>(PyUnicode_DATA(name.ptr())),
-            static_cast<std::size_t>(PyUnicode_GET_LENGTH(name.ptr()))};
+  if (Py_ssize_t size = 0; const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size)) {
+    return {text, static_cast<std::size_t>(size)};
   }
+  // It has surrogates, which may stand for bytes that are not UTF-8.
+  PyErr_Clear();
   const auto bytes =
       nb::borrow<nb::bytes>(take_result(PyUnicode_AsEncodedString(name.ptr(), "utf-8", "surrogateescape")));
   return {bytes.c_str(), bytes.size()};

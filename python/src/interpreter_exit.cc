@@ -15,9 +15,12 @@
 #include <unwind.h>
 
 #include <chrono>
+#include <exception>
 #include <thread>
+#include <utility>
 
 #include "objects/background_save.h"
+#include "platform/process.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -30,15 +33,45 @@ namespace {
   }
 }
 
+/// For a thread that it has no state for, Python would make one in an interpreter that may already be freed.
+void sleep_if_too_late_for_new_thread() {
+  if (is_interpreter_exiting() && PyGILState_GetThisThreadState() == nullptr) {
+    sleep_until_process_ends();
+  }
+}
+
 }  // namespace
 
-bool is_interpreter_exiting() {
-#if PY_VERSION_HEX >= 0x030D0000
-  return Py_IsFinalizing() != 0;
-#else
-  return _Py_IsFinalizing() != 0;
-#endif
+/// Python clears this flag as it begins to end other threads. Py_IsFinalizing is in the stable ABI only from 3.13 on.
+bool is_interpreter_exiting() { return Py_IsInitialized() == 0; }
+
+#if defined(NB_BACKEND_MODULE)
+
+// In the wheel, half of nanobind lies in the package nanobind-backend, which the linker does not reach. Its requests
+// for the GIL are checked on their way there, and the abort at one of its `noexcept` functions is caught as it happens.
+void guard_nanobind_backend() {
+  static constinit void* (*take_gil)() noexcept = nullptr;
+  static constinit std::terminate_handler earlier_handler = nullptr;
+  if (take_gil != nullptr) {
+    return;
+  }
+  take_gil = std::exchange(nanobind::detail::nb_backend.tstate_ensure, []() noexcept {
+    sleep_if_too_late_for_new_thread();
+    return take_gil();
+  });
+  earlier_handler = std::set_terminate([] {
+    if (is_interpreter_exiting() && !is_first_thread() && !std::current_exception()) {
+      sleep_until_process_ends();
+    }
+    earlier_handler();
+  });
 }
+
+#else
+
+void guard_nanobind_backend() {}
+
+#endif
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker prescribes these names.
 extern "C" {
@@ -56,11 +89,8 @@ _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action acti
   return __real___gxx_personality_v0(version, actions, kind, exception, context);
 }
 
-/// For a thread that it has no state for, Python would make one in an interpreter that may already be freed.
 PyGILState_STATE __wrap_PyGILState_Ensure() {
-  if (is_interpreter_exiting() && PyGILState_GetThisThreadState() == nullptr) {
-    sleep_until_process_ends();
-  }
+  sleep_if_too_late_for_new_thread();
   return __real_PyGILState_Ensure();
 }
 }

@@ -6,4 +6,7 @@ namespace tensorkeep::python {
 /// shutting it down ever gets the GIL again. It may be called without the GIL.
 bool is_interpreter_exiting();
 
+/// Call this as the module is imported. interpreter_exit.cc says what it guards against.
+void guard_nanobind_backend();
+
 }  // namespace tensorkeep::python

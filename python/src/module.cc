@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "interpreter_exit.h"
 
 NB_MODULE(_native, module) {
   namespace python = tensorkeep::python;
@@ -6,6 +7,7 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = TENSORKEEP_VERSION;
   // An object that is still alive at exit is no leak worth a message.
   nanobind::set_leak_warnings(false);
+  python::guard_nanobind_backend();
   python::bind_errors(module);
   python::bind_storage(module);
   python::bind_collective(module);

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "core/text.h"
+#include "platform/numbers.h"
 #include "tensorkeep/error.h"
 
 namespace tensorkeep::format {
@@ -102,7 +103,7 @@ double TextProtoReader::read_number() {
   const std::string_view before = rest_;
   const std::string_view word = take_word();
   double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  const auto [end, error] = parse_double(word, value);
   if (const std::string_view tail = word.substr(end - word.data());
       error != std::errc() || !(tail.empty() || tail == "f" || tail == "F")) {
     rest_ = before;

@@ -8,6 +8,20 @@
 #include <new>
 
 namespace tensorkeep {
+namespace {
+
+#if defined(__APPLE__)
+// There MADV_DONTNEED keeps the memory, and a program has no say in the size of its pages.
+constexpr int kDiscardAdvice = MADV_FREE;
+void allow_huge_pages(char* /*start*/, std::size_t /*size*/, bool /*allowed*/) {}
+#else
+constexpr int kDiscardAdvice = MADV_DONTNEED;
+void allow_huge_pages(char* start, std::size_t size, bool allowed) {
+  madvise(start, size, allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+#endif
+
+}  // namespace
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
@@ -25,7 +39,7 @@ char* map_pages(std::size_t size) {
   auto* start = static_cast<char*>(std::align(kHugePageBytes, size, mapped, room));
   unmap_pages(unaligned, start - unaligned);
   unmap_pages(start + size, room - size);
-  madvise(start, size, MADV_HUGEPAGE);
+  allow_huge_pages(start, size, true);
   return start;
 }
 
@@ -38,10 +52,10 @@ void unmap_pages(char* start, std::size_t size) {
 
 void discard_pages(char* start, std::size_t size) {
   if (size > 0) {
-    madvise(start, size, MADV_DONTNEED);
+    madvise(start, size, kDiscardAdvice);
   }
 }
 
-void stop_forming_huge_pages(char* start, std::size_t size) { madvise(start, size, MADV_NOHUGEPAGE); }
+void stop_forming_huge_pages(char* start, std::size_t size) { allow_huge_pages(start, size, false); }
 
 }  // namespace tensorkeep

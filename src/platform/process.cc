@@ -1,5 +1,6 @@
 #include "platform/process.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,7 +11,13 @@ namespace tensorkeep {
 
 ProcessId process_id() { return getpid(); }
 
-bool is_first_thread() { return syscall(SYS_gettid) == getpid(); }
+bool is_first_thread() {
+#if defined(__APPLE__)
+  return pthread_main_np() != 0;
+#else
+  return syscall(SYS_gettid) == getpid();
+#endif
+}
 
 std::size_t descriptor_budget() {
   rlimit limit{};

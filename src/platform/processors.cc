@@ -33,6 +33,15 @@ std::optional<int> quota_of_group(const std::string& folder, bool is_version_2) 
   return static_cast<int>(std::min<std::int64_t>((quota - 1) / period + 1, INT_MAX));
 }
 
+int allowed_processors() {
+#if defined(__linux__)
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    return CPU_COUNT(&allowed);
+  }
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
 }  // namespace
 
 std::optional<int> processor_quota(const std::string& root) {
@@ -58,11 +67,7 @@ std::optional<int> processor_quota(const std::string& root) {
 }
 
 int usable_processors() {
-  cpu_set_t allowed;
-  const int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(count, 1, process_wide([] { return processor_quota().value_or(INT_MAX); }));
+  return std::clamp(allowed_processors(), 1, process_wide([] { return processor_quota().value_or(INT_MAX); }));
 }
 
 }  // namespace tensorkeep

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <functional>
 
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "folder/inventory.h"
 #include "folder/path_lock.h"
+#include "platform/numbers.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "storage/pending_file.h"
@@ -33,7 +33,7 @@ std::optional<KeepNotes> parse_keep_notes(std::string text) {
   std::erase(text, '\r');
   KeepNotes notes{.pinned = text.find(kPinnedLine) != std::string::npos};
   if (text.starts_with(kMetricLine)) {
-    std::from_chars(text.data() + kMetricLine.size(), text.data() + text.size(), notes.metric.emplace());
+    parse_double(std::string_view(text).substr(kMetricLine.size()), notes.metric.emplace());
   }
   return print_keep_notes(notes) == text ? std::optional(notes) : std::nullopt;
 }

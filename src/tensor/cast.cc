@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 
 #include "tensor/dtypes.h"
 #include "tensor/float_kernels.h"
@@ -17,9 +16,8 @@
 namespace tensorkeep {
 namespace {
 
-/// Holds every real value of every dtype, so that a cast by way of it rounds once.
-using ExactNumber = long double;
-static_assert(std::numeric_limits<ExactNumber>::digits >= 64);
+/// Holds every value of every integer dtype, signed or not.
+using WideInteger = __int128;
 
 /// Casts in several steps go this many elements at a time, through buffers on the stack.
 constexpr std::size_t kCastBlock = 1024;
@@ -51,6 +49,8 @@ struct IntegerLayout {
   }
 
   std::uint64_t mask() const { return ~std::uint64_t{0} >> (64 - bits); }
+  WideInteger highest() const { return mask() >> (is_signed ? 1 : 0); }
+  WideInteger lowest() const { return is_signed ? -highest() - 1 : 0; }
 
   std::size_t size;
   int bits;
@@ -58,41 +58,33 @@ struct IntegerLayout {
 };
 
 template <typename Word>
-void load_integers(IntegerLayout layout, const char* in, ExactNumber* out, std::size_t count) {
+void load_words(IntegerLayout layout, const char* in, WideInteger* out, std::size_t count) {
   const int unused = 64 - layout.bits;
   for (std::size_t index = 0; index < count; ++index) {
     const std::uint64_t raised = std::uint64_t{number_at<Word>(in, index)} << unused;
-    out[index] = layout.is_signed ? static_cast<ExactNumber>(static_cast<std::int64_t>(raised) >> unused)
-                                  : static_cast<ExactNumber>(raised >> unused);
+    out[index] = layout.is_signed ? WideInteger{static_cast<std::int64_t>(raised) >> unused} : raised >> unused;
   }
 }
 
-void load_exact(const DTypeTraits& from, const char* in, ExactNumber* out, std::size_t count) {
-  if (from.kind == NumberKind::kFloat) {
-    CastBuffer<double> wide;
-    cast_elements(from.dtype, in, DType::kFloat64, wide.data(), count);
-    std::copy_n(wide.begin(), count, out);
-  } else if (from.kind == NumberKind::kBool) {
+void load_integers(const DTypeTraits& from, const char* in, WideInteger* out, std::size_t count) {
+  if (from.kind == NumberKind::kBool) {
     std::transform(in, in + count, out, [](char byte) { return byte != 0 ? 1 : 0; });
-  } else {
-    const auto load = from.size == 1   ? load_integers<std::uint8_t>
-                      : from.size == 2 ? load_integers<std::uint16_t>
-                      : from.size == 4 ? load_integers<std::uint32_t>
-                                       : load_integers<std::uint64_t>;
-    load(IntegerLayout(from), in, out, count);
+    return;
   }
+  const auto load = from.size == 1   ? load_words<std::uint8_t>
+                    : from.size == 2 ? load_words<std::uint16_t>
+                    : from.size == 4 ? load_words<std::uint32_t>
+                                     : load_words<std::uint64_t>;
+  load(IntegerLayout(from), in, out, count);
 }
 
-std::size_t store_integers(IntegerLayout layout, const ExactNumber* in, char* out, std::size_t count) {
-  const auto highest = static_cast<ExactNumber>(layout.mask() >> (layout.is_signed ? 1 : 0));
-  const ExactNumber lowest = layout.is_signed ? -highest - 1 : 0;
+/// Stores the nearest value that the dtype has, and returns how many were beyond its range.
+std::size_t store_integers(IntegerLayout layout, const WideInteger* in, char* out, std::size_t count) {
   std::size_t lost = 0;
   for (std::size_t index = 0; index < count; ++index) {
-    const ExactNumber rounded = std::rint(in[index]);
-    const ExactNumber held = std::isnan(rounded) ? 0 : std::clamp(rounded, lowest, highest);
-    lost += held != rounded ? 1 : 0;
-    const std::uint64_t word = layout.mask() & (held < 0 ? static_cast<std::uint64_t>(static_cast<std::int64_t>(held))
-                                                         : static_cast<std::uint64_t>(held));
+    const WideInteger held = std::clamp(in[index], layout.lowest(), layout.highest());
+    lost += held != in[index] ? 1 : 0;
+    const std::uint64_t word = layout.mask() & static_cast<std::uint64_t>(held);
     std::memcpy(out + index * layout.size, &word, layout.size);
   }
   return lost;
@@ -100,57 +92,85 @@ std::size_t store_integers(IntegerLayout layout, const ExactNumber* in, char* ou
 
 /// Of the two float32 values around an inexact `value`, the one whose last bit is set. That bit records that something
 /// was dropped, so rounding the result to a narrower type gives what rounding `value` itself would.
-template <typename Wide>
-float rounded_to_odd(Wide value) {
+float rounded_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
-  const std::uint32_t went_outward = std::abs(static_cast<Wide>(nearest)) > std::abs(value) ? 1 : 0;
-  const std::uint32_t inexact = static_cast<Wide>(nearest) != value ? 1 : 0;
+  const std::uint32_t went_outward = std::abs(static_cast<double>(nearest)) > std::abs(value) ? 1 : 0;
+  const std::uint32_t inexact = static_cast<double>(nearest) != value ? 1 : 0;
   return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - went_outward) | inexact);
 }
 
-template <typename Wide>
+/// The same for an integer that a float64 may not hold: its last 11 bits become one bit that says whether any was set.
+WideInteger rounded_to_odd(WideInteger value) {
+  constexpr WideInteger kLargestExact = WideInteger{1} << 53;
+  constexpr WideInteger kDropped = (1 << 11) - 1;
+  const bool is_exact = (-kLargestExact <= value && value <= kLargestExact) || (value & kDropped) == 0;
+  return is_exact ? value : (value & ~kDropped) | (kDropped + 1);
+}
+
+double nearest_double(WideInteger value) {
+  return value < 0 ? static_cast<double>(static_cast<std::int64_t>(value))
+                   : static_cast<double>(static_cast<std::uint64_t>(value));
+}
+
+/// From float64 to a type narrower than float32.
 std::size_t store_small_floats(DType to, const char* in, char* out, std::size_t count) {
   CastBuffer<float> odd;
   for (std::size_t index = 0; index < count; ++index) {
-    odd[index] = rounded_to_odd(number_at<Wide>(in, index));
+    odd[index] = rounded_to_odd(number_at<double>(in, index));
   }
   return kernel_from_float32(to)(buffer_bytes(odd), out, count);
 }
 
-/// For values that came from integers, and so are within the range of `Float`.
-template <typename Float>
-std::size_t store_wide_floats(const ExactNumber* in, char* out, std::size_t count) {
-  for (std::size_t index = 0; index < count; ++index) {
-    const auto value = static_cast<Float>(in[index]);
-    std::memcpy(out + index * sizeof value, &value, sizeof value);
-  }
+template <typename Number>
+std::size_t store_booleans(const Number* in, char* out, std::size_t count) {
+  std::transform(in, in + count, out, [](Number value) { return value != 0 ? 1 : 0; });
   return 0;
 }
 
-/// At least one side is an integer or a boolean.
-std::size_t cast_block_exactly(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
-                               std::size_t count) {
-  CastBuffer<ExactNumber> exact;
-  load_exact(from, in, exact.data(), count);
+/// The source is an integer or a boolean.
+std::size_t cast_block_of_integers(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
+                                   std::size_t count) {
+  CastBuffer<WideInteger> exact;
+  load_integers(from, in, exact.data(), count);
   if (to.kind == NumberKind::kBool) {
-    std::transform(exact.begin(), exact.begin() + count, out, [](ExactNumber value) { return value != 0 ? 1 : 0; });
-    return 0;
+    return store_booleans(exact.data(), out, count);
   }
   if (to.kind != NumberKind::kFloat) {
     return store_integers(IntegerLayout(to), exact.data(), out, count);
   }
-  if (to.size < sizeof(float)) {
-    return store_small_floats<ExactNumber>(to.dtype, buffer_bytes(exact), out, count);
+  CastBuffer<double> wide;
+  for (std::size_t index = 0; index < count; ++index) {
+    wide[index] = nearest_double(to.dtype == DType::kFloat64 ? exact[index] : rounded_to_odd(exact[index]));
   }
-  return to.dtype == DType::kFloat32 ? store_wide_floats<float>(exact.data(), out, count)
-                                     : store_wide_floats<double>(exact.data(), out, count);
+  return cast_elements(DType::kFloat64, wide.data(), to.dtype, out, count);
+}
+
+/// The source is floating, and the target an integer or a boolean.
+std::size_t cast_block_to_integers(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
+                                   std::size_t count) {
+  CastBuffer<double> wide;
+  cast_elements(from.dtype, in, DType::kFloat64, wide.data(), count);
+  if (to.kind == NumberKind::kBool) {
+    return store_booleans(wide.data(), out, count);
+  }
+  CastBuffer<WideInteger> rounded;
+  std::size_t nans = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    const double whole = std::rint(wide[index]);
+    nans += std::isnan(whole) ? 1 : 0;
+    // The first case is one instruction. In the last, 2^64 stands for all that is beyond every dtype.
+    rounded[index] = std::abs(whole) < 0x1p63 ? static_cast<std::int64_t>(whole)
+                     : std::isnan(whole)      ? 0
+                                              : static_cast<WideInteger>(std::clamp(whole, -0x1p64, 0x1p64));
+  }
+  return nans + store_integers(IntegerLayout(to), rounded.data(), out, count);
 }
 
 /// Both sides are floating, and neither is float32.
 std::size_t cast_block_through_float32(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
                                        std::size_t count) {
   if (from.dtype == DType::kFloat64) {
-    return store_small_floats<double>(to.dtype, in, out, count);
+    return store_small_floats(to.dtype, in, out, count);
   }
   CastBuffer<float> widened;
   kernel_to_float32(from.dtype)(in, buffer_bytes(widened), count);
@@ -185,11 +205,11 @@ std::size_t cast_block_from_complex(const DTypeTraits& from, const char* in, con
 
 std::size_t cast_in_blocks(const DTypeTraits& from, const char* in, const DTypeTraits& to, char* out,
                            std::size_t count) {
-  const bool both_floating = from.kind == NumberKind::kFloat && to.kind == NumberKind::kFloat;
   const auto cast_block = from.kind == NumberKind::kComplex ? cast_block_from_complex
                           : to.kind == NumberKind::kComplex ? cast_block_to_complex
-                          : both_floating                   ? cast_block_through_float32
-                                                            : cast_block_exactly;
+                          : from.kind != NumberKind::kFloat ? cast_block_of_integers
+                          : to.kind != NumberKind::kFloat   ? cast_block_to_integers
+                                                            : cast_block_through_float32;
   std::size_t lost = 0;
   for (std::size_t done = 0; done < count; done += kCastBlock) {
     lost += cast_block(from, in + done * from.size, to, out + done * to.size, std::min(kCastBlock, count - done));

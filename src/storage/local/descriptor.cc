@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "platform/fork.h"
+#include "storage/local/disk_calls.h"
 #include "storage/local/read_descriptor.h"
 #include "tensorkeep/error.h"
 
@@ -54,12 +55,13 @@ void throw_system_error(const std::string& path, std::string_view action, int er
 }
 
 FileStatus to_file_status(const struct stat& status) {
+  const timespec modified = modification_time(status);
   // The change time is left out of the version, since making or removing a link changes it.
   return {.is_folder = S_ISDIR(status.st_mode),
           .size = static_cast<std::uint64_t>(status.st_size),
-          .modified = static_cast<double>(status.st_mtim.tv_sec) + 1e-9 * static_cast<double>(status.st_mtim.tv_nsec),
-          .version = fmt::format("{}:{}:{}:{}.{}", status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                                 status.st_mtim.tv_nsec),
+          .modified = static_cast<double>(modified.tv_sec) + 1e-9 * static_cast<double>(modified.tv_nsec),
+          .version = fmt::format("{}:{}:{}:{}.{}", status.st_dev, status.st_ino, status.st_size, modified.tv_sec,
+                                 modified.tv_nsec),
           .is_linked = status.st_nlink > 1};
 }
 

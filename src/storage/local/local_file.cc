@@ -5,7 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "storage/local/descriptor.h"
+#include "storage/local/disk_calls.h"
 #include "storage/local/read_descriptor.h"
 #include "tensorkeep/error.h"
 
@@ -23,7 +26,8 @@ class LocalReadableFile : public ReadableFile {
     std::size_t done = 0;
     while (done < out.size()) {
       const ssize_t size = retry_interrupted([&] {
-        return pread(descriptor->number(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+        return pread(descriptor->number(), out.data() + done, std::min(out.size() - done, kLargestSystemTransfer),
+                     static_cast<off_t>(offset + done));
       });
       if (size < 0) {
         throw_system_error(file_.path(), "read");
@@ -71,8 +75,7 @@ class LocalWritableFile : public WritableFile {
   LocalWritableFile(const std::string& path, std::uint64_t size, bool durable)
       : path_(path), descriptor_(create_afresh(path)), durable_(durable) {
     // Reserving the blocks makes the writes cheaper, and shows a full disk before any time is spent.
-    const auto reserve = [&] { return fallocate(descriptor_.number(), 0, 0, static_cast<off_t>(size)); };
-    if (size >= kWorthReservingBytes && retry_interrupted(reserve) != 0 &&
+    if (size >= kWorthReservingBytes && !reserve_blocks(descriptor_, size) &&
         (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
       const int error_number = errno;
       unlink(path.c_str());
@@ -83,7 +86,7 @@ class LocalWritableFile : public WritableFile {
   void write(std::uint64_t offset, std::span<const char> bytes) override {
     for (std::size_t done = 0; done < bytes.size();) {
       const ssize_t size = retry_interrupted([&] {
-        return pwrite(descriptor_.number(), bytes.data() + done, bytes.size() - done,
+        return pwrite(descriptor_.number(), bytes.data() + done, std::min(bytes.size() - done, kLargestSystemTransfer),
                       static_cast<off_t>(offset + done));
       });
       if (size <= 0) {
@@ -94,12 +97,12 @@ class LocalWritableFile : public WritableFile {
     const std::uint64_t passed = (offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
     if (durable_ && passed > offset) {
       // Only a head start for the disk, on all that is dirty up to here: the sync in `close` reports any failure.
-      sync_file_range(descriptor_.number(), 0, static_cast<off_t>(passed), SYNC_FILE_RANGE_WRITE);
+      start_writeback(descriptor_, passed);
     }
   }
 
   void close() override {
-    if (durable_ && retry_interrupted([&] { return fsync(descriptor_.number()); }) != 0) {
+    if (durable_ && !sync_to_disk(descriptor_)) {
       throw_system_error(path_, "sync");
     }
     if (!descriptor_.close()) {

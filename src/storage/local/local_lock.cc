@@ -45,7 +45,8 @@ bool try_flock(const Descriptor& file, int kind) {
 }
 
 /// Null if the name is taken, or if the file system cannot make a file before its name.
-std::unique_ptr<StorageLock> create_locked(const std::string& path) {
+std::unique_ptr<StorageLock> create_locked([[maybe_unused]] const std::string& path) {
+#if defined(O_TMPFILE)
   Descriptor file(join_path(folder_of(path), "."), O_RDWR | O_TMPFILE, kNotForChildren);
   if (!file || !try_flock(file, LOCK_EX) || fchmod(file.number(), kLockFileMode) != 0 ||
       linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.number()).c_str(), AT_FDCWD, path.c_str(),
@@ -53,6 +54,9 @@ std::unique_ptr<StorageLock> create_locked(const std::string& path) {
     return nullptr;
   }
   return std::make_unique<LocalLock>(path, std::move(file));
+#else
+  return nullptr;
+#endif
 }
 
 Descriptor open_lock_file(const std::string& path) {
@@ -75,7 +79,7 @@ bool lock_exclusively(const Descriptor& file, const std::string& path) {
   constexpr int kMostLooks = 5000;
   for (int look = 0; !try_flock(file, LOCK_EX); ++look) {
     // Some network file systems are mounted without locks. Saving must still work there.
-    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) {
+    if (errno == ENOLCK || errno == ENOSYS || errno == ENOTSUP) {
       break;
     }
     if (errno != EWOULDBLOCK) {

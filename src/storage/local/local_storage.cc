@@ -7,6 +7,7 @@
 
 #include "platform/fork.h"
 #include "storage/local/descriptor.h"
+#include "storage/local/disk_calls.h"
 #include "storage/local/local_file.h"
 #include "storage/local/local_lock.h"
 #include "storage/local/read_descriptor.h"
@@ -75,7 +76,7 @@ class LocalStorage : public Storage {
     const std::string path = or_current_folder(folder);
     const Descriptor descriptor(path, O_RDONLY | O_DIRECTORY);
     // EINVAL is how a file system says that it has no such operation.
-    if (!descriptor || (retry_interrupted([&] { return fsync(descriptor.number()); }) != 0 && errno != EINVAL)) {
+    if (!descriptor || (!sync_to_disk(descriptor) && errno != EINVAL)) {
       throw_system_error(path, "sync the folder");
     }
   }
@@ -91,7 +92,7 @@ class LocalStorage : public Storage {
     if (::link(from.c_str(), to.c_str()) == 0) {
       return true;
     }
-    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS || errno == EMLINK) {
+    if (errno == EPERM || errno == ENOTSUP || errno == ENOSYS || errno == EMLINK) {
       return false;
     }
     throw_system_error(to, "link");

@@ -20,14 +20,21 @@ void read_ahead(const ReadableFile& file, std::uint64_t offset, std::uint64_t si
   if (!mapping) {
     return;
   }
-  // A fault in a mapping that asks for huge pages is the only way to request them. Unlike a touch, this kind of fault
-  // raises no signal if the disk fails.
   char* bytes = const_cast<char*>(mapping.get());
-  madvise(bytes, file.status().size, MADV_HUGEPAGE);
   const std::uint64_t end = std::min(offset + size, file.status().size);
-  for (std::uint64_t page = offset - offset % kHugePageBytes; page < end; page += kHugePageBytes) {
-    madvise(bytes + page, page_size(), MADV_POPULATE_READ);
+#if defined(__APPLE__)
+  if (const std::uint64_t start = offset - offset % page_size(); start < end) {
+    madvise(bytes + start, end - start, MADV_WILLNEED);
   }
+#else
+  // A fault in a mapping that asks for huge pages is the only way to request them. Unlike a touch, this kind of fault
+  // raises no signal if the disk fails. It is MADV_POPULATE_READ, which the headers of glibc name only from 2.35 on.
+  constexpr int kPopulateRead = 22;
+  madvise(bytes, file.status().size, MADV_HUGEPAGE);
+  for (std::uint64_t page = offset - offset % kHugePageBytes; page < end; page += kHugePageBytes) {
+    madvise(bytes + page, page_size(), kPopulateRead);
+  }
+#endif
 }
 
 }  // namespace tensorkeep

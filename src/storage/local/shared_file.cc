@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "storage/local/descriptor.h"
+#include "storage/local/disk_calls.h"
 
 #if defined(__linux__)
 #include <linux/fiemap.h>
@@ -71,7 +72,7 @@ bool make_hard_link(const std::string& from, const std::string& to) {
   if (linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), AT_SYMLINK_FOLLOW) == 0) {
     return true;
   }
-  if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS || errno == EMLINK || errno == EXDEV) {
+  if (errno == EPERM || errno == ENOTSUP || errno == ENOSYS || errno == EMLINK || errno == EXDEV) {
     return false;
   }
   throw_system_error(to, "link");
@@ -111,7 +112,7 @@ bool share_local_file(Storage& local, const std::string& from, const std::string
   // Whoever wrote the bytes may not have synced them.
   if (durable) {
     const Descriptor shared(to, O_RDONLY, Descriptor::InChild::kClosed);
-    if (!shared || retry_interrupted([&] { return fsync(shared.number()); }) != 0) {
+    if (!shared || !sync_to_disk(shared)) {
       throw_system_error(to, "sync");
     }
   }

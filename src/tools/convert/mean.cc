@@ -42,7 +42,7 @@ void sum_block_of(const BlockSum& given) {
     constexpr double kNothing = -0.0;
     std::size_t index = 0;
     for (; index + lanes::kWidth <= block.count; index += lanes::kWidth) {
-      lanes::Doubles total = {kNothing, kNothing, kNothing, kNothing};
+      lanes::Doubles total = kNothing - lanes::Doubles{};
       if (block.before != nullptr) {
         lanes::load(total, block.before + index);
       }

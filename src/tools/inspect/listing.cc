@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
 
 #include <array>
 #include <map>
@@ -13,7 +13,6 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/read/file_signatures.h"
-#include "platform/fork.h"
 #include "tools/common/description.h"
 #include "tools/common/tile_scan.h"
 #include "tools/common/tool_input.h"
@@ -22,31 +21,22 @@
 namespace tensorkeep {
 namespace {
 
+/// These calls of OpenSSL have no global state for `fork` or `exit` to break, and a static link takes little else with
+/// them. Its newer interface, EVP, would bring locks and some megabytes.
 class Sha256 {
  public:
-  Sha256() {
-    // OpenSSL takes global locks here, and would free its state at exit under any thread that still runs.
-    const ForkDelay delay;
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-    require(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
-  }
+  Sha256() { SHA256_Init(&context_); }
 
-  void add(const void* bytes, std::size_t size) { require(EVP_DigestUpdate(context_.get(), bytes, size) == 1); }
+  void add(const void* bytes, std::size_t size) { SHA256_Update(&context_, bytes, size); }
 
   std::string finish() {
-    std::array<unsigned char, 32> digest{};
-    require(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) == 1);
+    std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+    SHA256_Final(digest.data(), &context_);
     return fmt::format("{:02x}", fmt::join(digest, ""));
   }
 
  private:
-  static void require(bool succeeded) {
-    if (!succeeded) {
-      throw UnsupportedError("OpenSSL cannot compute SHA-256");
-    }
-  }
-
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+  SHA256_CTX context_{};
 };
 
 void hash_tile(Sha256& hash, const Tile& tile) {

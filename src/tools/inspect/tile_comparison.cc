@@ -84,27 +84,42 @@ class TileComparison {
     }
   }
 
-  /// A float64 cannot tell neighbours above 2^53 apart; a long double holds every 64-bit integer.
+  /// A float64 cannot tell neighbours above 2^53 apart, so a 64-bit integer is held as the sum of two.
+  struct TwoParts {
+    double high;
+    double low;
+  };
+
+  template <typename Integer>
+  void split_integers(const DTypeTraits& type, const char* elements, Block<TwoParts>& parts) const {
+    Block<Integer> buffer;
+    const Integer* values = widened(type, elements, buffer);
+    std::transform(values, values + count_, parts.begin(), [](Integer value) {
+      const Integer low = value % (Integer{1} << 32);
+      return TwoParts{static_cast<double>(value - low), static_cast<double>(low)};
+    });
+  }
+
+  Block<TwoParts> in_two_parts(const DTypeTraits& type, const char* elements) const {
+    Block<TwoParts> parts;
+    if (type.dtype == DType::kUInt64) {
+      split_integers<std::uint64_t>(type, elements, parts);
+    } else if (type.dtype == DType::kInt64) {
+      split_integers<std::int64_t>(type, elements, parts);
+    } else {
+      Block<double> buffer;
+      const double* values = widened(type, elements, buffer);
+      std::transform(values, values + count_, parts.begin(), [](double value) { return TwoParts{value, 0}; });
+    }
+    return parts;
+  }
+
   void compare_wide_integers(const char* a_elements, const char* b_elements) {
-    static_assert(std::numeric_limits<long double>::digits >= 64);
-    const auto exactly = [&](const DTypeTraits& type, const char* elements) {
-      Block<long double> exact;
-      const auto through = [&]<typename Number>(Block<Number> buffer) {
-        std::copy_n(widened(type, elements, buffer), count_, exact.begin());
-      };
-      if (type.dtype == DType::kUInt64) {
-        through(Block<std::uint64_t>());
-      } else if (type.dtype == DType::kInt64) {
-        through(Block<std::int64_t>());
-      } else {
-        through(Block<double>());
-      }
-      return exact;
-    };
-    const Block<long double> a = exactly(a_, a_elements);
-    const Block<long double> b = exactly(b_, b_elements);
+    const Block<TwoParts> a = in_two_parts(a_, a_elements);
+    const Block<TwoParts> b = in_two_parts(b_, b_elements);
     for (std::size_t index = 0; index < count_; ++index) {
-      record(index, distance(a[index], b[index]), static_cast<double>(std::abs(b[index])));
+      record(index, distance(a[index].high - b[index].high, b[index].low - a[index].low),
+             std::abs(b[index].high + b[index].low));
     }
   }
 
@@ -118,7 +133,7 @@ class TileComparison {
       return;
     }
     for (std::size_t index = 0; index < count_; ++index) {
-      record(index, distance<double>(a[index], b[index]), std::abs(b[index]));
+      record(index, distance(a[index], b[index]), std::abs(b[index]));
     }
   }
 
@@ -149,12 +164,11 @@ class TileComparison {
     return differing >= 0;
   }
 
-  template <typename Number>
-  static double distance(Number a, Number b) {
+  static double distance(double a, double b) {
     if (a == b || (std::isnan(a) && std::isnan(b))) {
       return 0;
     }
-    return std::isnan(a - b) ? kInfiniteDifference : static_cast<double>(std::abs(a - b));
+    return std::isnan(a - b) ? kInfiniteDifference : std::abs(a - b);
   }
 
   void record(std::size_t index, double gap, double scale) {
