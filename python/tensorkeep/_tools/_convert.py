@@ -48,7 +48,7 @@ def convert(
     transpose: str | Iterable[str] = (),
     cast: Any = None,
     rules: StrPath | None = None,
-    preset: Literal["bert", "gpt2"] | None = None,
+    preset: Literal["bert", "gpt2", "t5"] | None = None,
     reverse: bool = False,
     shards: int | None = None,
     max_shard_bytes: int | None = None,

@@ -1,5 +1,7 @@
 #include "tools/common/tensor_expression.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -230,6 +232,132 @@ class PartOfValue final : public TensorExpression {
   Box box_;
 };
 
+class ReorderedValue final : public TensorExpression {
+ public:
+  /// A batch of the result may be spread over all of the input, so batches are as large as they may be.
+  ReorderedValue(Lazy input, std::size_t axis, std::vector<std::size_t> order)
+      : TensorExpression(input->dtype(), input->shape(), input->element_bytes(), kLargestBatchBytes,
+                         input->needs_spill()),
+        input_(std::move(input)),
+        axis_(axis),
+        block_(shape()[axis] / std::ssize(order)),
+        order_(std::move(order)),
+        inverse_(inverse_permutation(order_)) {}
+
+  /// A few blocks are fetched one by one. For more, one pass over the input costs less than a read for each.
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    constexpr std::int64_t kFewBlocks = 8;
+    const auto [first, end] = blocks_of(box);
+    if (end - first <= kFewBlocks && box[axis_].length < shape()[axis_]) {
+      for (std::int64_t block = first; block < end; ++block) {
+        const Box part = within_block(box, block);
+        input_->fill(moved(part, block, order_[block]), subview(out, relative_to(part, box)));
+      }
+      return;
+    }
+    const auto [lowest, highest] = std::minmax_element(order_.begin() + first, order_.begin() + end);
+    Box span = box;
+    span[axis_].start = *lowest * block_;
+    span[axis_].length = (*highest + 1) * block_ - span[axis_].start;
+    for_each_lazy_tile(*input_, span, [&](const Box& tile, const TensorView& values) {
+      scatter(offset_by(tile, span), values, box, out);
+    });
+  }
+
+ private:
+  /// Copies those `values` of the box `held` of the input that belong in the box `wanted` of the result.
+  void scatter(const Box& held, const TensorView& values, const Box& wanted, const MutableTensorView& out) const {
+    const auto [first_wanted, end_wanted] = blocks_of(wanted);
+    const auto [first, end] = blocks_of(held);
+    for (std::int64_t block = first; block < end; ++block) {
+      const auto place = static_cast<std::int64_t>(inverse_[block]);
+      if (place < first_wanted || place >= end_wanted) {
+        continue;
+      }
+      if (const std::optional<Box> part = intersect(moved(within_block(held, block), block, place), wanted)) {
+        copy_elements(subview(values, relative_to(moved(*part, place, block), held)),
+                      subview(out, relative_to(*part, wanted)));
+      }
+    }
+  }
+
+  /// The first block that `box` touches, and one past the last.
+  std::pair<std::int64_t, std::int64_t> blocks_of(const Box& box) const {
+    return {box[axis_].start / block_, (box[axis_].start + box[axis_].length - 1) / block_ + 1};
+  }
+
+  Box within_block(Box box, std::int64_t block) const {
+    const std::int64_t end = std::min(box[axis_].start + box[axis_].length, (block + 1) * block_);
+    box[axis_].start = std::max(box[axis_].start, block * block_);
+    box[axis_].length = end - box[axis_].start;
+    return box;
+  }
+
+  Box moved(Box box, std::int64_t from_block, std::int64_t to_block) const {
+    box[axis_].start += (to_block - from_block) * block_;
+    return box;
+  }
+
+  Lazy input_;
+  std::size_t axis_;
+  std::int64_t block_;
+  std::vector<std::size_t> order_;
+  std::vector<std::size_t> inverse_;
+};
+
+class ConstantValue final : public TensorExpression {
+ public:
+  ConstantValue(DType dtype, Shape shape, double number)
+      : TensorExpression(dtype, std::move(shape), element_size(dtype), format::kChunkBytes, false),
+        element_(dtype, {}) {
+    double stored = 0;
+    if (is_numeric(dtype)) {
+      cast_elements(DType::kFloat64, &number, dtype, element_.data(), 1);
+      cast_elements(dtype, element_.data(), DType::kFloat64, &stored, 1);
+    }
+    if (!is_numeric(dtype) || stored != number) {
+      throw UnsupportedError(fmt::format("{} cannot hold the number {}", dtype_name(dtype), number));
+    }
+  }
+
+  void fill(const Box& /*box*/, const MutableTensorView& out) const override {
+    copy_elements({dtype(), out.shape, element_.data(), Strides(out.shape.size(), 0)}, out);
+  }
+
+ private:
+  Tensor element_;
+};
+
+class SumValue final : public TensorExpression {
+ public:
+  SumValue(std::vector<Lazy> inputs, double sign)
+      : TensorExpression(DType::kFloat64, inputs[0]->shape(), sizeof(double),
+                         std::min<std::uint64_t>(inputs[0]->batch(), format::kLargePieceBytes / sizeof(double)),
+                         std::ranges::any_of(inputs, &TensorExpression::needs_spill)),
+        inputs_(std::move(inputs)),
+        sign_(sign) {}
+
+  void fill(const Box& box, const MutableTensorView& out) const override {
+    const std::int64_t most = std::min(batch(), volume(box));
+    const Tiling tiles(shape_of(box), most);
+    std::vector<double> sums(most);
+    std::vector<double> terms(most);
+    for (std::int64_t index = 0; index < tiles.size(); ++index) {
+      const Box tile = tiles[index];
+      inputs_[0]->fill(offset_by(tile, box), {dtype(), shape_of(tile), sums.data()});
+      for (const Lazy& input : std::span(inputs_).subspan(1)) {
+        input->fill(offset_by(tile, box), {dtype(), shape_of(tile), terms.data()});
+        std::ranges::transform(sums, terms, sums.begin(), [&](double sum, double term) { return sum + sign_ * term; });
+      }
+      copy_elements({dtype(), shape_of(tile), sums.data()}, subview(out, tile));
+    }
+  }
+
+ private:
+  std::vector<Lazy> inputs_;
+  double sign_;
+};
+
 }  // namespace
 
 TensorExpression::TensorExpression(DType dtype, Shape shape, std::uint64_t element_bytes, std::uint64_t batch,
@@ -271,6 +399,31 @@ Lazy lazy_concatenated(std::vector<Lazy> inputs, std::size_t axis) {
 }
 
 Lazy lazy_part(Lazy input, Box box) { return std::make_shared<PartOfValue>(std::move(input), std::move(box)); }
+
+Lazy lazy_reordered(Lazy input, std::size_t axis, std::vector<std::size_t> order) {
+  return std::make_shared<ReorderedValue>(std::move(input), axis, std::move(order));
+}
+
+Lazy lazy_constant(DType dtype, Shape shape, double number) {
+  return std::make_shared<ConstantValue>(dtype, std::move(shape), number);
+}
+
+Lazy lazy_sum(std::vector<Lazy> inputs, double sign) { return std::make_shared<SumValue>(std::move(inputs), sign); }
+
+bool is_constant(const Lazy& value, double number) {
+  std::atomic<bool> lost = false;
+  const Lazy wide = lazy_cast(value, DType::kFloat64, lost);
+  const Tiling tiles(value->shape(), wide->batch());
+  std::vector<double> elements;
+  for (std::int64_t index = 0; index < tiles.size(); ++index) {
+    elements.resize(volume(tiles[index]));
+    wide->fill(tiles[index], {DType::kFloat64, shape_of(tiles[index]), elements.data()});
+    if (lost || std::ranges::count(elements, number) != std::ssize(elements)) {
+      return false;
+    }
+  }
+  return true;
+}
 
 StreamedTensor stream_of(const TensorExpression& value) {
   return {value.dtype(), value.shape(),

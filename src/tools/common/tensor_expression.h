@@ -68,6 +68,19 @@ Lazy lazy_concatenated(std::vector<Lazy> inputs, std::size_t axis);
 
 Lazy lazy_part(Lazy input, Box box);
 
+/// Cuts `axis` into as many equal blocks as the permutation `order` has entries, which must be possible. Block `i` of
+/// the result is block `order[i]` of the input.
+Lazy lazy_reordered(Lazy input, std::size_t axis, std::vector<std::size_t> order);
+
+/// Every element is `number`. Throws UnsupportedError if `dtype` cannot express it.
+Lazy lazy_constant(DType dtype, Shape shape, double number);
+
+/// The first input plus `sign` times each of the others. All are float64 and have one shape.
+Lazy lazy_sum(std::vector<Lazy> inputs, double sign);
+
+/// Reads the numeric `value` until it meets an element other than `number`.
+bool is_constant(const Lazy& value, double number);
+
 /// `value` must outlive the result.
 StreamedTensor stream_of(const TensorExpression& value);
 

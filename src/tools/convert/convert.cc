@@ -37,12 +37,12 @@ void refuse_bad_output_names(const ConvertPlan& plan) {
     const Conversion::Written& written = plan.outputs[index].written;
     if (written.name.empty()) {
       throw InvalidArgumentError(
-          fmt::format("{}: {} would get an empty name", plan.reader.path(), plan.quoted(plan.outputs[index].tensor)));
+          fmt::format("{}: {} would get an empty name", plan.reader.path(), plan.quoted(plan.outputs[index])));
     }
     if (index > 0 && plan.outputs[index - 1].written.name == written.name) {
       throw InvalidArgumentError(fmt::format("{}: {} and {} would both become {}", plan.reader.path(),
-                                             plan.quoted(plan.outputs[index - 1].tensor),
-                                             plan.quoted(plan.outputs[index].tensor), quote(written.name)));
+                                             plan.quoted(plan.outputs[index - 1]), plan.quoted(plan.outputs[index]),
+                                             quote(written.name)));
     }
   }
 }
@@ -70,7 +70,7 @@ void refuse_what_format_cannot_hold(const ConvertPlan& plan, const std::string& 
 using AddPiece = std::function<void(const std::string& name, StreamedTensor value, Placement placement)>;
 
 void add_converted_tensor(const AddPiece& add, const ConvertPlan& plan, const ConvertOutput& output, bool keep_slices) {
-  const TensorInfo* sliced = keep_slices && output.keeps_layout ? &plan.tensors.info(output.tensor) : nullptr;
+  const TensorInfo* sliced = keep_slices && output.keeps_layout ? &plan.tensors.info(output.tensor.value()) : nullptr;
   if (sliced == nullptr || sliced->slices.empty()) {
     add(output.written.name, stream_of(*output.value), {});
     return;
@@ -145,7 +145,7 @@ std::string commit_outputs(const ConvertOptions& options, ConvertPlan& plan, con
   std::vector<const TensorInfo*> blanks;
   for (const ConvertOutput& output : plan.outputs) {
     if (output.is_blank) {
-      blanks.push_back(&plan.tensors.info(output.tensor));
+      blanks.push_back(&plan.tensors.info(output.tensor.value()));
     }
   }
   // A Writer stores every tensor that it lists, so with blanks the pieces go to the format directly.

@@ -46,7 +46,8 @@ class GraphConverter {
 
   std::optional<std::string> run() {
     for (ConvertOutput& output : plan_.outputs) {
-      with_context([&] { return "tensor " + plan_.quoted(output.tensor); }, [&] { note_output(output); });
+      with_context([&] { return (output.tensor ? "tensor " : "") + plan_.quoted(output); },
+                   [&] { note_output(output); });
     }
     note_removals();
     if (new_path_.empty() && changes_.removed_attributes.empty() && changes_.new_variables.empty() &&
@@ -65,26 +66,30 @@ class GraphConverter {
   }
 
  private:
+  const ObjectPlace* place_of(const ConvertOutput& output) const {
+    return output.tensor ? plan_.tensors.place(*output.tensor) : nullptr;
+  }
+
   void note_output(ConvertOutput& output) {
-    const ObjectPlace* place = plan_.tensors.place(output.tensor);
+    const ObjectPlace* place = place_of(output);
     const auto has_saver = [](const ObjectNode& node) { return node.registered_saver.has_value(); };
-    if (place == nullptr) {
+    if (place == nullptr && output.tensor) {
       if (output.is_renamed && std::ranges::any_of(stored_.nodes(), has_saver)) {
         throw InvalidArgumentError("it cannot be renamed: the program's own saver may look for it by this name");
       }
       return;
     }
-    if (!output.is_sole) {
+    if (place == nullptr || !output.is_sole) {
       const std::string& path = changes_.new_variables.emplace_back(path_for_new_name(output.written.name, ""));
       new_path_.emplace(graph_.nodes().size() + changes_.new_variables.size() - 1, path);
       output.written.name = format::attribute_key(path, train::kVariableValue);
       return;
     }
-    is_kept_[output.tensor] = true;
+    is_kept_[output.tensor.value()] = true;
     if (!place->is_slot) {
       note_path(*place, output.is_renamed ? path_for_new_name(output.written.name, place->tail) : place->node_path);
     }
-    output.written.name = plan_.reader.tensors()[output.tensor].name;
+    output.written.name = plan_.reader.tensors()[output.tensor.value()].name;
   }
 
   void note_path(const ObjectPlace& place, const std::string& path) {
@@ -130,7 +135,7 @@ class GraphConverter {
 
   void name_outputs(const ObjectGraph& edited) {
     for (ConvertOutput& output : plan_.outputs) {
-      const ObjectPlace* place = plan_.tensors.place(output.tensor);
+      const ObjectPlace* place = place_of(output);
       if (place == nullptr || !output.is_sole) {
         continue;
       }

@@ -132,7 +132,7 @@ bool can_be_blank(const Description& like, std::size_t tensor) {
 void describe_sources(ConvertPlan& copy, std::span<const ConvertOutput* const> values) {
   for (ConvertOutput& output : copy.outputs) {
     Conversion::Written& written = output.written;
-    const ConvertOutput* value = output.is_blank ? nullptr : values[output.tensor];
+    const ConvertOutput* value = output.is_blank ? nullptr : values[output.tensor.value()];
     written.sources = value == nullptr ? std::vector<std::string>() : value->written.sources;
     written.steps = value != nullptr ? value->written.steps : output.is_blank ? "zeros" : "from the template";
     if (value != nullptr && value->written.dtype != written.dtype) {
@@ -164,13 +164,15 @@ Conversion convert_like(const ConvertRequest& request, const Reader& source, con
   ConvertPlan copy(template_reader, template_reader.format());
   copy.is_template = true;
   const std::vector<const ConvertOutput*> value_for = find_template_values(options, values, copy.tensors);
+  // Nobody asks, since every dtype that is trained has a zero and a one.
+  std::atomic<bool> constant_lost = false;
   copy.value_of = [&](const TensorInfo& tensor) {
     const ConvertOutput* output = value_for[copy.tensors.position_of(tensor)];
     if (output == nullptr) {
       return lazy_stored(copy.reader, tensor);
     }
-    const bool needs_cast = output->written.dtype != tensor.dtype;
-    return needs_cast ? lazy_cast(output->value, tensor.dtype, values.cast_lost[output->tensor]) : output->value;
+    std::atomic<bool>& lost = output->tensor ? values.cast_lost[*output->tensor] : constant_lost;
+    return output->written.dtype != tensor.dtype ? lazy_cast(output->value, tensor.dtype, lost) : output->value;
   };
 
   ConvertOptions writing{.io = options.io};
@@ -182,7 +184,8 @@ Conversion convert_like(const ConvertRequest& request, const Reader& source, con
   writing.dry_run = options.dry_run;
   plan_outputs(ConvertRequest(writing), copy);
   for (ConvertOutput& output : copy.outputs) {
-    output.is_blank = options.strip_optimizer && files.serves_graph() && can_be_blank(copy.tensors, output.tensor);
+    output.is_blank =
+        options.strip_optimizer && files.serves_graph() && can_be_blank(copy.tensors, output.tensor.value());
   }
   files.require_fit(copy);
   describe_sources(copy, value_for);

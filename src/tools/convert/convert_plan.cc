@@ -97,6 +97,14 @@ std::vector<std::string> ConvertPlan::renamable_names_of(const ConvertInput& inp
 
 std::string ConvertPlan::quoted(std::size_t tensor) const { return quote(tensors.name(tensor)); }
 
+std::string ConvertPlan::quoted(const ConvertInput& input) const {
+  return input.name.empty() ? quoted(input.tensor) : quote(input.name);
+}
+
+std::string ConvertPlan::quoted(const ConvertOutput& output) const {
+  return output.tensor ? quoted(*output.tensor) : "the constant of a rule";
+}
+
 void ConvertPlan::leave_out(std::size_t tensor, std::string reason) {
   left_out.push_back({tensors.info(tensor).name, std::move(reason)});
 }

@@ -44,8 +44,8 @@ struct ConvertInput {
 struct ConvertOutput {
   Conversion::Written written;
   Lazy value;
-  /// The first tensor that it is made from.
-  std::size_t tensor = 0;
+  /// The first tensor that it is made from. A constant that a rule makes has none.
+  std::optional<std::size_t> tensor{};
   /// Whether it is all that is made from just that tensor, and so stands for the same object.
   bool is_sole = true;
   /// Whether an option or a rule chose its name.
@@ -69,6 +69,9 @@ struct ConvertPlan {
 
   /// Its readable name, quoted for a message.
   std::string quoted(std::size_t tensor) const;
+  std::string quoted(const ConvertInput& input) const;
+  /// That of the tensor which it is made from.
+  std::string quoted(const ConvertOutput& output) const;
 
   void leave_out(std::size_t tensor, std::string reason);
 

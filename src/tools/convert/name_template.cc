@@ -9,6 +9,14 @@
 #include "tensorkeep/error.h"
 
 namespace tensorkeep {
+namespace {
+
+/// So that a number and its offset fit in 64 bits.
+constexpr int kMostCounterDigits = 18;
+
+bool is_counter_value(std::int64_t value) { return value >= 0 && std::to_string(value).size() <= kMostCounterDigits; }
+
+}  // namespace
 
 std::size_t template_unit_length(std::string_view text) {
   int depth = 0;
@@ -44,12 +52,39 @@ NameTemplate::NameTemplate(std::string_view text) {
 }
 
 NameTemplate::Part NameTemplate::parse_placeholder(std::string_view inside) {
-  const std::string_view name = inside.substr(0, inside.find(':'));
-  if (name.empty() || !std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
-    throw InvalidArgumentError(
-        fmt::format("{} cannot name a placeholder; write {{name}} or {{name:EXPRESSION}}", quote(name)));
+  const std::string_view head = inside.substr(0, inside.find(':'));
+  Part part{true, std::string(head), std::string(inside.substr(std::min(head.size() + 1, inside.size())))};
+  if (!head.empty() && std::ranges::all_of(head, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
+    return part;
   }
-  return {true, std::string(name), std::string(inside.substr(std::min(name.size() + 1, inside.size())))};
+  const auto counter =
+      NamePattern(R"((?P<name>\w+)(?P<offset>[+-]\d{1,9})?(?:%0(?P<width>[1-9]))?)").named_groups(head);
+  if (!counter) {
+    throw InvalidArgumentError(fmt::format(
+        "{} cannot name a placeholder; write {{name}} or {{name:EXPRESSION}}, or to count {{n+1}}, {{n-1}}, "
+        "{{n%03}} or {{n+1%03}}",
+        quote(head)));
+  }
+  part.text = counter->at("name");
+  part.counts = true;
+  part.offset = counter->at("offset").empty() ? 0 : std::stoll(counter->at("offset"));
+  part.width = counter->at("width").empty() ? 0 : std::stoi(counter->at("width"));
+  return part;
+}
+
+std::vector<std::string> NameTemplate::counters() const {
+  std::vector<std::string> names;
+  for (const Part& part : parts_) {
+    if (part.counts) {
+      names.push_back(part.text);
+    }
+  }
+  return names;
+}
+
+std::string NameTemplate::number_expression(int width) {
+  const int fewest = std::max(width, 1);
+  return fmt::format(R"([1-9]\d{{{},{}}}|\d{{{}}})", fewest, kMostCounterDigits - 1, fewest);
 }
 
 void NameTemplate::add_placeholders_to(Bindings& expressions) const {
@@ -76,10 +111,27 @@ NamePattern NameTemplate::pattern(const Bindings& expressions) const {
     if (whole.find(group) != std::string::npos) {
       throw InvalidArgumentError(fmt::format("{{{}}} cannot be matched twice in one name", part.text));
     }
-    const std::string& expression = expressions.at(part.text);
+    const std::string expression = part.counts ? number_expression(part.width) : expressions.at(part.text);
     whole += group + NamePattern(expression.empty() ? ".+" : expression).expression() + ")";
   }
   return NamePattern(whole);
+}
+
+bool NameTemplate::count_back(Bindings& groups) const {
+  return std::ranges::all_of(parts_, [&](const Part& part) {
+    if (!part.counts) {
+      return true;
+    }
+    const std::int64_t value = std::stoll(groups.at(part.text)) - part.offset;
+    groups[part.text] = std::to_string(value);
+    return is_counter_value(value);
+  });
+}
+
+bool NameTemplate::can_fill(const Bindings& values) const {
+  return std::ranges::all_of(parts_, [&](const Part& part) {
+    return !part.counts || is_counter_value(std::stoll(values.at(part.text)) + part.offset);
+  });
 }
 
 std::string NameTemplate::fill(const Bindings& values) const {
@@ -88,7 +140,8 @@ std::string NameTemplate::fill(const Bindings& values) const {
     if (!part.is_placeholder) {
       name += part.text;
     } else if (const auto value = values.find(part.text); value != values.end()) {
-      name += value->second;
+      name += part.counts ? fmt::format("{:0{}}", std::stoll(value->second) + part.offset, std::max(part.width, 1))
+                          : value->second;
     }
   }
   return name;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -11,6 +12,8 @@ namespace tensorkeep {
 
 /// A name with placeholders, such as `layer_{n:\d+}/kernel`. Unlike a regular expression, it can both be matched and be
 /// filled in, which lets a rule run in either direction.
+///
+/// A placeholder may count, as `{n+1}` and `{n%03}` do. Its value is then a whole number in plain decimal digits.
 class NameTemplate {
  public:
   /// By placeholder: the text that it stands for, or the regular expression that limits it.
@@ -22,8 +25,20 @@ class NameTemplate {
   /// Adds its placeholders, each with its expression or "". Throws InvalidArgumentError if one already has another.
   void add_placeholders_to(Bindings& expressions) const;
 
+  /// The names of its placeholders that count.
+  std::vector<std::string> counters() const;
+
+  /// An expression for the one way to write a number with at least `width` digits.
+  static std::string number_expression(int width);
+
   /// A pattern with a named group for each placeholder. One with no expression matches any text but the empty one.
   NamePattern pattern(const Bindings& expressions) const;
+
+  /// Turns what the groups of its pattern matched into the values of the placeholders. False if one is negative.
+  bool count_back(Bindings& groups) const;
+
+  /// Whether each number that it would be filled with can be written, and matched again.
+  bool can_fill(const Bindings& values) const;
 
   /// A placeholder with no value is left out.
   std::string fill(const Bindings& values) const;
@@ -34,6 +49,10 @@ class NameTemplate {
     /// Plain text, or the placeholder's name.
     std::string text{};
     std::string expression{};
+    /// If it counts: what is added to its value, and to how many digits the result is padded.
+    bool counts = false;
+    std::int64_t offset = 0;
+    int width = 0;
   };
 
   static Part parse_placeholder(std::string_view inside);

@@ -26,7 +26,8 @@ std::string_view preset_rules(std::string_view name) {
       return preset.rules;
     }
   }
-  throw InvalidArgumentError(fmt::format("{} is not a preset; use {}", quote(name), fmt::join(preset_names(), " or ")));
+  throw InvalidArgumentError(
+      fmt::format("{} is not a preset; these are: {}", quote(name), fmt::join(preset_names(), ", ")));
 }
 
 std::vector<std::string> preset_names() {

@@ -1,9 +1,10 @@
 #include "tools/convert/rule_steps.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <numeric>
 
@@ -20,6 +21,7 @@ using StepNumbers = std::vector<std::int64_t>;
 
 struct StepSyntax {
   std::string_view name;
+  /// How many numbers it takes.
   std::size_t fewest;
   std::size_t most;
   std::string_view usage;
@@ -36,7 +38,13 @@ constexpr std::array kStepSyntax = std::to_array<StepSyntax>({
     {"unsqueeze", 1, 1, "unsqueeze AXIS"},
     {"concatenate", 1, kAnyCount, "concatenate AXIS [SIZE...]"},
     {"split", 1, kAnyCount, "split AXIS [SIZE...]"},
-    {"cast", 1, 1, "cast DTYPE [from DTYPE]"},
+    {"cast", 0, 0, "cast DTYPE [from DTYPE]"},
+    {"reorder", 2, kAnyCount, "reorder AXIS BLOCK..."},
+    {"add", 0, 0, "add"},
+    {"subtract", 0, 0, "subtract"},
+    {"zeros", 0, limits::kRank, "zeros [DTYPE SIZE...]"},
+    {"ones", 0, limits::kRank, "ones [DTYPE SIZE...]"},
+    {"copy", 0, 0, "copy"},
 });
 
 /// Commas and brackets count as spaces, so that a shape can be pasted.
@@ -66,13 +74,22 @@ void require_step_sizes(std::span<const std::int64_t> sizes, int most_unknown) {
   }
 }
 
+void require_each_once(StepNumbers numbers, std::string_view demand) {
+  std::ranges::sort(numbers);
+  if (numbers.front() != 0 || numbers.back() != std::ssize(numbers) - 1 ||
+      std::ranges::adjacent_find(numbers) != numbers.end()) {
+    throw InvalidArgumentError(fmt::format("{} from 0 to {} once", demand, numbers.size() - 1));
+  }
+}
+
 void require_sound_numbers(const RuleStep& step) {
   if (step.kind == StepKind::kPermute) {
-    StepNumbers in_order(step.numbers.size());
-    std::iota(in_order.begin(), in_order.end(), 0);
-    if (!std::ranges::is_permutation(step.numbers, in_order)) {
-      throw InvalidArgumentError(fmt::format("permute must list each axis from 0 to {} once", in_order.back()));
-    }
+    require_each_once(step.numbers, "permute must list each axis");
+  } else if (step.kind == StepKind::kReorder) {
+    require_each_once({step.numbers.begin() + 1, step.numbers.end()}, "after its axis, reorder must list each block");
+  } else if (step.constant() && step.dtype) {
+    require_step_sizes(step.numbers, 0);
+    byte_size(*step.dtype, step.numbers);
   } else if (step.kind == StepKind::kReshape) {
     require_step_sizes(step.numbers, 1);
     require_step_sizes(step.from_numbers.value_or(StepNumbers()), 1);
@@ -143,18 +160,24 @@ Lazy concatenate_values(const RuleStep& step, std::vector<Lazy> values) {
   return lazy_concatenated(std::move(values), axis);
 }
 
+void require_equal_parts(std::int64_t total, std::size_t parts) {
+  if (total % static_cast<std::int64_t>(parts) != 0) {
+    throw MismatchError(fmt::format("{} does not divide into {} equal parts", total, parts));
+  }
+}
+
 std::vector<Lazy> split_value(const RuleStep& step, const Lazy& value, std::size_t parts) {
   const std::size_t axis = step_axis(step.numbers[0], value->shape().size());
   const std::int64_t total = value->shape()[axis];
   const bool is_even = step.numbers.size() == 1;
+  require_equal_parts(total, is_even ? parts : 1);
   Box box = whole_box(value->shape());
   std::vector<Lazy> values;
   for (std::size_t part = 0; part < parts; ++part) {
     const std::int64_t left = total - box[axis].start;
     box[axis].length = is_even ? total / static_cast<std::int64_t>(parts) : step.numbers[part + 1];
     if (box[axis].length > left || (part + 1 == parts && box[axis].length != left)) {
-      throw MismatchError(is_even ? fmt::format("{} does not divide into {} equal parts", total, parts)
-                                  : fmt::format("the sizes do not add up to {}", total));
+      throw MismatchError(fmt::format("the sizes do not add up to {}", total));
     }
     values.push_back(lazy_part(value, box));
     box[axis].start += box[axis].length;
@@ -162,19 +185,48 @@ std::vector<Lazy> split_value(const RuleStep& step, const Lazy& value, std::size
   return values;
 }
 
+Lazy reorder_value(const RuleStep& step, const Lazy& value) {
+  const std::size_t axis = step_axis(step.numbers[0], value->shape().size());
+  std::vector<std::size_t> order(step.numbers.begin() + 1, step.numbers.end());
+  require_equal_parts(value->shape()[axis], order.size());
+  return lazy_reordered(value, axis, std::move(order));
+}
+
+Lazy sum_values(const RuleStep& step, std::vector<Lazy> values) {
+  if (std::ranges::any_of(values, [&](const Lazy& value) { return value->shape() != values[0]->shape(); })) {
+    throw MismatchError("the shapes differ");
+  }
+  return lazy_sum(std::move(values), step.kind == StepKind::kAdd ? 1 : -1);
+}
+
+Lazy value_after(const RuleStep& step, const Lazy& value, Spill& spill) {
+  switch (step.kind) {
+    case StepKind::kTranspose:
+    case StepKind::kPermute:
+      return spill.permuted(value, step_permutation(step, value->shape().size()));
+    case StepKind::kReshape:
+    case StepKind::kSqueeze:
+    case StepKind::kUnsqueeze:
+      return lazy_reshaped(value, shape_after(step, value->shape()));
+    case StepKind::kReorder:
+      return reorder_value(step, value);
+    default:
+      return value;
+  }
+}
+
 std::vector<Lazy> values_after(const RuleStep& step, std::vector<Lazy> values, std::size_t parts, Spill& spill) {
   if (step.kind == StepKind::kConcatenate) {
     return {concatenate_values(step, std::move(values))};
+  }
+  if (step.is_sum()) {
+    return {sum_values(step, std::move(values))};
   }
   if (step.kind == StepKind::kSplit) {
     return split_value(step, values[0], parts);
   }
   for (Lazy& value : values) {
-    if (step.kind == StepKind::kTranspose || step.kind == StepKind::kPermute) {
-      value = spill.permuted(value, step_permutation(step, value->shape().size()));
-    } else if (step.kind != StepKind::kCast) {
-      value = lazy_reshaped(value, shape_after(step, value->shape()));
-    }
+    value = value_after(step, value, spill);
   }
   return values;
 }
@@ -185,29 +237,34 @@ RuleStep RuleStep::parse(std::span<const std::string> words) {
   const std::string name = words.empty() ? "" : words[0];
   const auto* syntax = std::ranges::find(kStepSyntax, name, &StepSyntax::name);
   if (syntax == kStepSyntax.end()) {
-    throw InvalidArgumentError(
-        fmt::format("{} is not a step; use transpose, permute, reshape, squeeze, unsqueeze, concatenate, split or cast",
-                    quote(name)));
+    std::array<std::string_view, kStepSyntax.size()> names;
+    std::ranges::transform(kStepSyntax, names.begin(), &StepSyntax::name);
+    throw InvalidArgumentError(fmt::format("{} is not a step; these are: {}", quote(name), fmt::join(names, ", ")));
   }
+  const auto require = [&](bool fits) {
+    if (!fits) {
+      throw InvalidArgumentError(fmt::format("write this step as: {}", syntax->usage));
+    }
+  };
   RuleStep step{static_cast<Kind>(syntax - kStepSyntax.begin())};
   const auto from = std::ranges::find(words, "from");
   const bool has_from = from != words.end();
   const std::span<const std::string> arguments(words.begin() + 1, from);
   const std::span<const std::string> from_arguments(has_from ? from + 1 : from, words.end());
-  const bool is_cast = step.kind == Kind::kCast;
-  if (!is_cast) {
-    step.numbers = parse_step_numbers(arguments);
-    step.from_numbers = has_from ? std::optional(parse_step_numbers(from_arguments)) : std::nullopt;
-  }
-  const std::size_t count = is_cast ? arguments.size() : step.numbers.size();
-  const bool from_fits = !has_from || step.kind == Kind::kReshape || (is_cast && from_arguments.size() == 1);
-  if (count < syntax->fewest || count > syntax->most || !from_fits) {
-    throw InvalidArgumentError(fmt::format("write this step as: {}", syntax->usage));
-  }
-  if (is_cast) {
+  if (step.kind == Kind::kCast) {
+    require(arguments.size() == 1 && (!has_from || from_arguments.size() == 1));
     step.dtype = parse_numeric_dtype(arguments[0]);
     step.from_dtype = has_from ? std::optional(parse_numeric_dtype(from_arguments[0])) : std::nullopt;
+    return step;
   }
+  if (step.constant() && !arguments.empty()) {
+    require(std::isalpha(static_cast<unsigned char>(arguments[0][0])) != 0);
+    step.dtype = parse_numeric_dtype(arguments[0]);
+  }
+  step.numbers = parse_step_numbers(arguments.subspan(step.dtype ? 1 : 0));
+  step.from_numbers = has_from ? std::optional(parse_step_numbers(from_arguments)) : std::nullopt;
+  require(step.numbers.size() >= syntax->fewest && step.numbers.size() <= syntax->most &&
+          (!has_from || step.kind == Kind::kReshape));
   require_sound_numbers(step);
   return step;
 }
@@ -237,7 +294,19 @@ RuleStep RuleStep::inverse() const {
       return {Kind::kConcatenate, numbers};
     case Kind::kCast:
       require(from_dtype.has_value(), "'from' and the dtype on the left");
-      return {.kind = kind, .dtype = from_dtype.value_or(dtype)};
+      return {.kind = kind, .dtype = from_dtype};
+    case Kind::kReorder: {
+      const std::vector<std::size_t> order = inverse_permutation({numbers.begin() + 1, numbers.end()});
+      RuleStep back = *this;
+      std::ranges::copy(order, back.numbers.begin() + 1);
+      return back;
+    }
+    case Kind::kAdd:
+    case Kind::kSubtract:
+    case Kind::kCopy:
+      throw InvalidArgumentError(
+          fmt::format("'{}' cannot be reversed; give this rule the arrow ->, and write the way back as rules with <-",
+                      to_string()));
     default:
       return *this;
   }
@@ -245,10 +314,14 @@ RuleStep RuleStep::inverse() const {
 
 std::string RuleStep::to_string() const {
   std::string text(kStepSyntax.at(static_cast<std::size_t>(kind)).name);
-  for (const std::int64_t number : numbers) {
+  if (dtype) {
+    text += fmt::format(" {}", dtype_name(*dtype));
+  }
+  const std::size_t shown = std::min<std::size_t>(numbers.size(), limits::kRank);
+  for (const std::int64_t number : std::span(numbers).first(shown)) {
     text += fmt::format(" {}", number);
   }
-  return kind == Kind::kCast ? fmt::format("{} {}", text, dtype_name(dtype)) : text;
+  return shown < numbers.size() ? text + " ..." : text;
 }
 
 void RuleStep::apply(std::vector<Lazy>& values, std::size_t parts, Spill& spill) const {

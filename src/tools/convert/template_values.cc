@@ -80,7 +80,7 @@ class TemplateFiller {
     std::vector<std::optional<std::size_t>> output_of(source_.tensors.size());
     for (std::size_t position = 0; position < source_.outputs.size(); ++position) {
       if (!source_.outputs[position].is_renamed) {
-        output_of[source_.outputs[position].tensor] = position;
+        output_of[source_.outputs[position].tensor.value()] = position;
       }
     }
     const Pairing pairing =
@@ -122,7 +122,7 @@ class TemplateFiller {
         for (const std::string& key : output.written.sources) {
           source_.left_out.push_back({key, "has no place in the template"});
         }
-        if (source_.tensors.is_weight(output.tensor)) {
+        if (!output.tensor || source_.tensors.is_weight(*output.tensor)) {
           unplaced.push_back(quote(output.written.name));
         }
       }
@@ -133,7 +133,7 @@ class TemplateFiller {
       if (like_.is_weight(place) && values_[place] == nullptr) {
         unfilled.push_back(quote(like_.name(place)));
       }
-      filled += like_.is_weight(place) && values_[place] != nullptr ? 1 : 0;
+      filled += like_.is_weight(place) && values_[place] != nullptr && values_[place]->tensor ? 1 : 0;
     }
     if (filled == 0 && !unfilled.empty() && !unplaced.empty()) {
       throw MismatchError(

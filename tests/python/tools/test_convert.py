@@ -151,7 +151,7 @@ def test_patterns_match_whole_source_names(converted):
         ({"exclude": ".*"}, "no tensor is left"),
         ({"include": "*"}, "not a regular expression"),
         ({"reverse": True}, "neither is given"),
-        ({"preset": "t5"}, "use bert or gpt2"),
+        ({"preset": "llama"}, "these are: bert, gpt2, t5"),
     ],
 )
 def test_a_wrong_call_is_refused_before_anything_is_written(converted, tmp_path, options, cause):

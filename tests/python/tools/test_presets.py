@@ -1,4 +1,4 @@
-"""The bert and gpt2 presets: on small stand-ins, and with `-m slow` on the real models."""
+"""The presets: on small stand-ins, and with `-m slow` on the real models."""
 
 import os
 import re
@@ -39,6 +39,30 @@ SAMPLES = {
         ("model/h0/mlp/c_proj/b", VECTOR, "h.0.mlp.c_proj.bias", VECTOR),
         ("model/ln_f/g", VECTOR, "ln_f.weight", VECTOR),
     ],
+    "t5": [
+        ("shared/embedding", MATRIX, "shared.weight", MATRIX),
+        ("decoder/logits/kernel", MATRIX, "lm_head.weight", MATRIX.T),
+        (
+            "decoder/block_010/layer_001/EncDecAttention/o",
+            MATRIX,
+            "decoder.block.10.layer.1.EncDecAttention.o.weight",
+            MATRIX.T,
+        ),
+        (
+            "encoder/block_000/layer_000/SelfAttention/relative_attention_bias",
+            MATRIX,
+            "encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight",
+            MATRIX.T,
+        ),
+        (
+            "encoder/block_002/layer_001/DenseReluDense/wi_1/kernel",
+            MATRIX,
+            "encoder.block.2.layer.1.DenseReluDense.wi_1.weight",
+            MATRIX.T,
+        ),
+        ("encoder/block_002/layer_001/layer_norm/scale", VECTOR, "encoder.block.2.layer.1.layer_norm.weight", VECTOR),
+        ("decoder/final_layer_norm/scale", VECTOR, "decoder.final_layer_norm.weight", VECTOR),
+    ],
 }
 
 
@@ -66,6 +90,7 @@ def test_a_preset_maps_both_ways_and_names_what_it_does_not_know(tmp_path, prese
     [
         ("bert", "bert.embeddings.LayerNorm.beta", "bert/embeddings/LayerNorm/beta", "cls.predictions.decoder.weight"),
         ("gpt2", "transformer.h.0.ln_1.bias", "model/h0/ln_1/b", "transformer.h.0.attn.bias"),
+        ("t5", "shared.weight", "shared/embedding", "decoder.embed_tokens.weight"),
     ],
 )
 def test_other_spellings_are_accepted_on_the_way_back(tmp_path, root, preset, name, expected, dropped):
@@ -73,6 +98,15 @@ def test_other_spellings_are_accepted_on_the_way_back(tmp_path, root, preset, na
     for options in ({"preset": preset}, {"rules": root / "presets" / f"{preset}.rules"}):
         result = tk.convert(source, tmp_path / "tf", reverse=True, dry_run=True, **options)
         assert (list(result.written), list(result.left_out)) == ([expected], [dropped])
+
+
+def test_t5_takes_the_later_word_for_norms_and_drops_adafactors_slots(tmp_path):
+    norms = ["decoder/block_011/layer_002/rms_norm/scale", "encoder/rms_norm/scale"]
+    slots = ["encoder/rms_norm/scale_slot_v", "shared/embedding_slot_vc", "shared/embedding_slot_vr"]
+    source = tk.save(tmp_path / "tf", dict.fromkeys(norms + slots, VECTOR))
+    result = tk.convert(source, tmp_path / "m.safetensors", preset="t5", strict=True)
+    assert list(result.written) == ["decoder.block.11.layer.2.layer_norm.weight", "encoder.final_layer_norm.weight"]
+    assert list(result.left_out) == slots
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +140,8 @@ print(hf_hub_download(sys.argv[1], "model.safetensors"))
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preset", "model"), [("bert", "google-bert/bert-base-uncased"), ("gpt2", "openai-community/gpt2")]
+    ("preset", "model"),
+    [("bert", "google-bert/bert-base-uncased"), ("gpt2", "openai-community/gpt2"), ("t5", "google-t5/t5-small")],
 )
 def test_a_real_model_goes_to_tensorflow_and_back(tf, command, python_without_tensorflow, tmp_path, preset, model):
     original = Path(python_without_tensorflow("-c", DOWNLOAD, model).stdout.splitlines()[-1])
@@ -114,13 +149,14 @@ def test_a_real_model_goes_to_tensorflow_and_back(tf, command, python_without_te
     command("convert", original, middle, "--preset", preset, "--reverse", check=True)
     command("convert", middle, back, "--preset", preset, check=True)
 
-    # The file of BERT has the older names for a LayerNorm, and that of GPT-2 holds constant masks beside the weights.
+    # The file of BERT has the older names for a LayerNorm. Beside the weights, that of GPT-2 holds constant masks, and
+    # that of T5 an unused table.
     weights = {
         name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias"): array
         for name, array in safetensors.numpy.load_file(original).items()
-        if not name.endswith(".attn.bias")
+        if not name.endswith((".attn.bias", ".EncDecAttention.relative_attention_bias.weight"))
     }
-    assert len(weights) == {"bert": 206, "gpt2": 148}[preset]
+    assert len(weights) == {"bert": 206, "gpt2": 148, "t5": 131}[preset]
     assert_same_bits(safetensors.numpy.load_file(back), weights)
 
     reader = tf.train.load_checkpoint(str(middle))
