@@ -19,6 +19,7 @@ FOR_FRONT_ENDS = (
     "core/",
     "platform/",
     "tensor/",
+    "checkpoint/staged_read.h",
     "checkpoint/stepped_read.h",
     "group/group_round.h",
     "objects/background_save.h",

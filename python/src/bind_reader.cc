@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "checkpoint/staged_read.h"
 #include "checkpoint/stepped_read.h"
 #include "conversions.h"
 #include "core/errors.h"
@@ -80,8 +81,14 @@ nb::object read_steps(const Reader& reader, nb::handle name, nb::handle steps) {
   return array_to_python(read_naming(reader, [&] { return read_with_steps(reader, key, axes); }));
 }
 
-/// Each target is (name, array, full shape, offset), the last two None for a whole tensor.
-void fill_arrays(const Reader& reader, const nb::list& targets) {
+/// Keeps what was downloaded for as long as Python holds it.
+struct Downloads {
+  std::shared_ptr<DownloadStage> stage;
+};
+
+/// Each target is (name, array, full shape, offset), the last two None for a whole tensor. Unless `later` is None, an
+/// object store's bytes are all downloaded before any array changes, with those of each (name, offset, shape) in it.
+Downloads fill_arrays(const Reader& reader, const nb::list& targets, nb::handle later) {
   std::vector<OutputArray> arrays;
   std::vector<MutableTensorView> views;
   std::vector<ReadRequest> requests;
@@ -103,10 +110,24 @@ void fill_arrays(const Reader& reader, const nb::list& targets) {
                    }
                  });
   }
+  Downloads downloads{later.is_none() ? nullptr : stage_of(reader)};
+  if (downloads.stage) {
+    std::vector<ReadRequest> all = requests;
+    for (const nb::handle box : later) {
+      const std::string name = name_from_python(box[0]);
+      all.push_back({without_gil([&] { return &known.info(name); })->name,
+                     box[1].is_none() ? Slice() : slice_at(box[1], shape_from_python(box[2]))});
+    }
+    read_naming(reader, [&] {
+      check_destinations(reader, requests, views);
+      downloads.stage = stage_reads(reader, all);
+    });
+  }
   read_naming(reader, [&] { reader.read_many_into(requests, views); });
   for (OutputArray& array : arrays) {
     array.finish();
   }
+  return downloads;
 }
 
 /// A (start, length) for each axis.
@@ -121,6 +142,7 @@ nb::tuple extents_to_python(const Slice& slice, const Shape& shape) {
 }  // namespace
 
 void bind_reader(nb::module_& module) {
+  const nb::class_<Downloads> downloads(module, "Downloads");
   nb::class_<Reader>(module, "Reader")
       .def(nb::new_([](nb::handle path, std::optional<int> threads, bool verify_partial_reads) {
              const std::string typed = path_from_python(path);
@@ -149,7 +171,7 @@ void bind_reader(nb::module_& module) {
       .def("read_box", read_box, nb::arg("name"), nb::arg("offset").none(), nb::arg("shape").none())
       .def("read_steps", read_steps, nb::arg("name"), nb::arg("steps"))
       .def("read_many", read_whole_tensors, nb::arg("names").none(), nb::arg("mapped"))
-      .def("fill", fill_arrays, nb::arg("targets"));
+      .def("fill", fill_arrays, nb::arg("targets"), nb::arg("later").none());
 
   const auto asking = [](auto question) {
     return [question](const TensorNames& known, nb::handle name) {

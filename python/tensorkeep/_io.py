@@ -100,7 +100,7 @@ def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None 
                 pieces, finish = planned(one, tensors, name)
                 targets += [(name, piece) for piece in pieces]
                 finishes.append(finish)
-    fill(reader, targets)
+    fill(reader, targets, download_first=True)
     for finish in finishes:
         finish()
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "checkpoint/open_checkpoint.h"
+#include "checkpoint/staged_read.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "folder/locate.h"
@@ -25,6 +26,20 @@ void require_fit(const OpenCheckpoint::Selection& selection, const MutableTensor
                                     is_whole ? "it" : "its part " + slice_text(selection.box), dtype_name(tensor.dtype),
                                     shape_text(selection.shape()), dtype_name(out.dtype), shape_text(out.shape)));
   }
+}
+
+std::vector<OpenCheckpoint::Selection> select_fitting(const Reader& reader, std::span<const ReadRequest> requests,
+                                                      std::span<const MutableTensorView> outs) {
+  if (requests.size() != outs.size()) {
+    throw InvalidArgumentError(fmt::format("{}: there are {} but {}", reader.path(),
+                                           counted(requests.size(), "request"), counted(outs.size(), "destination")));
+  }
+  std::vector<OpenCheckpoint::Selection> selections = OpenCheckpoint::of(reader).select(requests);
+  for (std::size_t index = 0; index < outs.size(); ++index) {
+    with_context([&] { return fmt::format("{}: tensor {}", reader.path(), quote(requests[index].name)); },
+                 [&] { require_fit(selections[index], outs[index]); });
+  }
+  return selections;
 }
 
 }  // namespace
@@ -85,20 +100,18 @@ std::vector<MappedTensor> Reader::map_many(std::span<const ReadRequest> requests
 }
 
 void Reader::read_many_into(std::span<const ReadRequest> requests, std::span<const MutableTensorView> outs) const {
-  if (requests.size() != outs.size()) {
-    throw InvalidArgumentError(fmt::format("{}: there are {} but {}", path(), counted(requests.size(), "request"),
-                                           counted(outs.size(), "destination")));
-  }
-  const std::vector<OpenCheckpoint::Selection> selections = checkpoint_->select(requests);
+  const std::vector<OpenCheckpoint::Selection> selections = select_fitting(*this, requests, outs);
   std::vector<OpenCheckpoint::Target> targets;
   targets.reserve(outs.size());
-  for (std::size_t index = 0; index < outs.size(); ++index) {
-    const MutableTensorView& out = outs[index];
-    with_context([&] { return fmt::format("{}: tensor {}", path(), quote(requests[index].name)); },
-                 [&] { require_fit(selections[index], out); });
+  for (const MutableTensorView& out : outs) {
     targets.push_back({out.data, is_dense(out) ? nullptr : &out.strides});
   }
   checkpoint_->read(selections, targets);
+}
+
+void check_destinations(const Reader& reader, std::span<const ReadRequest> requests,
+                        std::span<const MutableTensorView> outs) {
+  select_fitting(reader, requests, outs);
 }
 
 void Reader::check(std::span<const ReadRequest> requests) const {

@@ -29,8 +29,8 @@ std::string open_entry(Storage& storage, std::string_view folder, std::string en
   std::string as_recorded = is_absolute(entry) ? entry : join_path(folder, entry);
   std::string beside = folder.empty() && name.empty() ? "./" : join_path(folder, name);
   // A relative entry moves with its folder. But old versions recorded it relative to the working folder.
-  const bool is_elsewhere = name != entry && (!examine_checkpoint(storage, beside) ||
-                                              (!is_absolute(entry) && examine_checkpoint(storage, as_recorded)));
+  const bool is_elsewhere = name != entry && (!has_checkpoint(storage, beside) ||
+                                              (!is_absolute(entry) && has_checkpoint(storage, as_recorded)));
   return is_elsewhere ? as_recorded : beside;
 }
 

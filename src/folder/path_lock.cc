@@ -36,10 +36,15 @@ std::optional<PathLock> PathLock::try_take(Storage& storage, const std::string& 
   return lock.take(storage, path) ? std::optional(std::move(lock)) : std::nullopt;
 }
 
-bool PathLock::take(Storage& storage, const std::string& path) {
+std::optional<PathLock> PathLock::take_at_once(Storage& storage, const std::string& path) {
+  PathLock lock;
+  return lock.take(storage, path, true) ? std::optional(std::move(lock)) : std::nullopt;
+}
+
+bool PathLock::take(Storage& storage, const std::string& path, bool at_once) {
   const std::optional<FileStatus> before = storage.status(lock_path(path));
   dead_holder_ = before ? std::optional(time_of_lock(storage, *before)) : std::nullopt;
-  lock_ = storage.try_lock(lock_path(path));
+  lock_ = at_once ? storage.try_lock_at_once(lock_path(path)) : storage.try_lock(lock_path(path));
   return lock_ != nullptr;
 }
 

@@ -24,12 +24,15 @@ class PathLock {
   /// Nothing if another holds the lock.
   static std::optional<PathLock> try_take(Storage& storage, const std::string& path);
 
+  /// Nothing also if it would take waiting to find out whether the holder lives, as with a lease that has not expired.
+  static std::optional<PathLock> take_at_once(Storage& storage, const std::string& path);
+
   /// If the lock's file was there already, its holder died. This is when that one had taken it, or 0 if unknown.
   std::optional<double> dead_holder() const { return dead_holder_; }
 
  private:
   PathLock() = default;
-  bool take(Storage& storage, const std::string& path);
+  bool take(Storage& storage, const std::string& path, bool at_once = false);
 
   std::unique_ptr<StorageLock> lock_;
   std::optional<double> dead_holder_;

@@ -27,7 +27,7 @@ void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey
 
 void clear_dead_save(const Inventory& inventory, const std::string& save_path, bool durable) {
   Storage& storage = inventory.storage();
-  if (const std::optional<PathLock> lock = PathLock::try_take(storage, save_path)) {
+  if (const std::optional<PathLock> lock = PathLock::take_at_once(storage, save_path)) {
     PathSurvey survey = survey_path(inventory, save_path, true);
     sweep(storage, survey, {.holds_lock = true, .dead_holder = lock->dead_holder()}, durable);
   }

@@ -15,7 +15,7 @@ void remove_checkpoints(Storage& storage, const PathLock& lock, const PathSurvey
                         const std::function<bool(const StoredCheckpoint&)>& is_unwanted, bool voids_markers,
                         bool durable);
 
-/// If the lock of the save path is a dead holder's, takes it and sweeps the path.
+/// If the lock of the save path is plainly a dead holder's, takes it and sweeps the path.
 void clear_dead_save(const Inventory& inventory, const std::string& save_path, bool durable);
 
 /// A folder in which a builder with a `save_op` of its own writes the parts of a sharded V2 save. It is `P_temp`,

@@ -125,6 +125,19 @@ std::optional<StoredCheckpoint> examine_checkpoint(Storage& storage, const std::
   return std::nullopt;
 }
 
+bool has_checkpoint(Storage& storage, const std::string& path) {
+  for (const auto& [form, driver] : answering_order()) {
+    if (form == Form::kShardsAlone) {
+      if (driver->shards->parse_location(path)) {
+        return examine_checkpoint(storage, path).has_value();
+      }
+    } else if (is_file(storage, form == Form::kFile ? path : index_path_of(*driver, path))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::vector<std::string> shards_if_readable(Storage& storage, const ShardScheme& scheme, const std::string& index) {
   try {
     return is_file(storage, index) ? scheme.read_index(storage, index, false) : std::vector<std::string>();

@@ -42,6 +42,9 @@ std::optional<StoredCheckpoint> examine_shard_set(Storage& storage, Location loc
 /// What `path` opens, if it is a prefix, a file or a shard pattern. Nothing if nothing at all is there.
 std::optional<StoredCheckpoint> examine_checkpoint(Storage& storage, const std::string& path);
 
+/// Whether examine_checkpoint would find anything. It opens no index.
+bool has_checkpoint(Storage& storage, const std::string& path);
+
 /// The shards that an index names. One that is missing or damaged names none.
 std::vector<std::string> shards_if_readable(Storage& storage, const ShardScheme& scheme, const std::string& index);
 

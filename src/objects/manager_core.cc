@@ -150,6 +150,7 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   refresh();
   // Objects that were to be built after the restore have been by now, and this save is the first without the rest.
   if (const std::shared_ptr<Restoration> resumed = std::exchange(resumed_, nullptr)) {
+    resumed->drop_downloads();
     if (const std::optional<std::string> warning = resumed->parting_warning()) {
       resumed->expect_partial();
       warn(io_, *warning);
@@ -172,6 +173,10 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   shared_->last_step = step;
   CheckpointOptions how = options.save;
   how.write.io = io_;
+  // The other ranks' files would be missing from what the folder's storage knows.
+  if (!group_) {
+    how.write.io.storage = shared_->folder->storage();
+  }
   how.metadata = request.metadata.empty() ? how.metadata : request.metadata;
   checkpoint_->write_counted(use, live, path, count, how, std::move(steps));
   return path;

@@ -8,6 +8,7 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
+#include "engine/read/download_stage.h"
 #include "tensor/box.h"
 
 namespace tensorkeep::train {
@@ -22,6 +23,7 @@ Restoration::Restoration(const std::optional<std::string>& path, const Checkpoin
   }
   const Reader& reader = reader_.emplace(Reader::open(*path, options.read));
   path_ = reader.path();
+  stage_ = stage_of(reader);
   if (std::optional<ObjectGraph> graph = read_object_graph(reader)) {
     graph_ = std::make_shared<const ObjectGraph>(std::move(*graph));
     index_graph();
@@ -77,7 +79,10 @@ void Restoration::prepare(LiveObjects& objects) {
   }
 }
 
-void Restoration::verify(int rank, int ranks) const { round_.value().plan.verify(rank, ranks); }
+void Restoration::verify(int rank, int ranks) {
+  round_.value().plan.verify(rank, ranks);
+  keeps_downloads_ = true;
+}
 
 void Restoration::execute(LiveObjects& objects) {
   if (!round_) {
@@ -94,6 +99,9 @@ void Restoration::execute(LiveObjects& objects) {
   // A name may be wanted by any number of variables, so a name-based checkpoint is never used up.
   if (graph_ && values_waiting_ == 0) {
     reader_.reset();
+  }
+  if (stage_ && (!reader_ || !keeps_downloads_ || stage_->is_heavy())) {
+    drop_downloads();
   }
 }
 

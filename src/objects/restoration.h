@@ -35,8 +35,11 @@ class Restoration {
   /// Nothing changes until `execute`.
   void prepare(LiveObjects& objects);
 
-  /// Between `prepare` and `execute`: as RestorePlan::verify.
-  void verify(int rank, int ranks) const;
+  /// Between `prepare` and `execute`: as RestorePlan::verify. What that downloads is kept for the values that wait.
+  void verify(int rank, int ranks);
+
+  /// Frees those downloads. A value that still waits is then downloaded when it is wanted.
+  void drop_downloads() { stage_.reset(); }
 
   /// After `prepare`: throws MismatchError if both sides have values besides the counter, but none has matched.
   void require_some_match(LiveObjects& objects) const;
@@ -125,6 +128,8 @@ class Restoration {
   bool may_cast_;
   Exclusions exclusions_;
   std::optional<Reader> reader_;
+  std::shared_ptr<DownloadStage> stage_;
+  bool keeps_downloads_ = false;
   std::shared_ptr<const ObjectGraph> graph_;
   std::vector<StoredValue> values_;
   std::size_t values_waiting_ = 0;

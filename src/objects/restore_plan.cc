@@ -107,7 +107,7 @@ std::vector<ReadRequest> RestorePlan::all_requests() const {
   return requests;
 }
 
-void RestorePlan::verify(int rank, int ranks) const {
+void RestorePlan::verify(int rank, int ranks) {
   const std::span<const TensorInfo> tensors = reader_.tensors();
   std::vector<ReadRequest> requests = all_requests();
   std::vector<bool> wanted(tensors.size());
@@ -126,12 +126,17 @@ void RestorePlan::verify(int rank, int ranks) const {
       requests.push_back({tensors[index].name, slice});
     }
   }
-  reader_.check(requests);
+  if (!stage_reads(reader_, requests)) {
+    reader_.check(requests);
+  }
+  is_verified_ = true;
 }
 
 void RestorePlan::execute(LiveObjects& objects, const std::vector<Handle>& matched) {
   // A missing file or a part that was never stored comes to light here, before any value has changed.
-  if (!tiled_.empty()) {
+  if (stage_ && !is_verified_) {
+    stage_ = stage_reads(reader_, all_requests());
+  } else if (!tiled_.empty()) {
     OpenCheckpoint::of(reader_).select(all_requests());
   }
   std::vector<Tensor> values = reader_.read_many(handed_over_);

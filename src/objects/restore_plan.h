@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/staged_read.h"
 #include "objects/live_objects.h"
 #include "saver/device_memory.h"
 
@@ -14,7 +15,8 @@ namespace tensorkeep::train {
 class RestorePlan {
  public:
   /// With `may_cast`, numbers of another dtype are converted.
-  RestorePlan(Reader reader, bool may_cast) : reader_(std::move(reader)), may_cast_(may_cast) {}
+  RestorePlan(Reader reader, bool may_cast)
+      : reader_(std::move(reader)), stage_(stage_of(reader_)), may_cast_(may_cast) {}
 
   const Reader& reader() const { return reader_; }
 
@@ -26,9 +28,10 @@ class RestorePlan {
 
   /// Throws if the checkpoint is damaged, and changes nothing. It checks what this plan reads, and this rank's share of
   /// the other tensors, which a deferred restore may want.
-  void verify(int rank, int ranks) const;
+  void verify(int rank, int ranks);
 
   /// Reads and assigns, and then calls LiveObjects::finish_restore. Warns of values that a cast could not express.
+  /// From an object store, everything is downloaded and checked before anything is assigned.
   void execute(LiveObjects& objects, const std::vector<Handle>& matched);
 
  private:
@@ -45,6 +48,9 @@ class RestorePlan {
   std::vector<ReadRequest> all_requests() const;
 
   Reader reader_;
+  /// Some values are read while the plan is made, and are not to be downloaded again either.
+  std::shared_ptr<DownloadStage> stage_;
+  bool is_verified_ = false;
   bool may_cast_;
   std::vector<ReadRequest> in_place_;
   std::vector<MutableTensorView> places_;

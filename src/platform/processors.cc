@@ -9,6 +9,7 @@
 #include <sstream>
 #include <thread>
 
+#include "platform/control_groups.h"
 #include "platform/fork.h"
 
 namespace tensorkeep {
@@ -46,21 +47,9 @@ int allowed_processors() {
 
 std::optional<int> processor_quota(const std::string& root) {
   std::optional<int> tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  // Each line is "number:controllers:path", and that of version 2 names no controllers.
-  for (std::string number, controllers, path;
-       std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
-    const bool is_version_2 = controllers.empty();
-    if (!is_version_2 && (',' + controllers + ',').find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    // A container may see its own group as the top of the tree, whatever the path says, so the walk goes all the way.
-    const std::string top = root + (is_version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    for (std::size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
-      path.resize(end);
-      if (const std::optional<int> quota = quota_of_group(top + path, is_version_2)) {
-        tightest = std::min(*quota, tightest.value_or(INT_MAX));
-      }
+  for (const auto& [folder, is_version_2] : control_groups("cpu", root)) {
+    if (const std::optional<int> quota = quota_of_group(folder, is_version_2)) {
+      tightest = std::min(*quota, tightest.value_or(INT_MAX));
     }
   }
   return tightest;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "checkpoint/open_checkpoint.h"
+#include "checkpoint/staged_read.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "saver/device_memory.h"
@@ -236,6 +237,7 @@ void restore_in_place(const Reader& checkpoint, Saveables saveables, RestoreRule
   // Holes and missing or short files come to light here, while everything is still as it was.
   const OpenCheckpoint& opened = OpenCheckpoint::of(checkpoint);
   const std::vector<OpenCheckpoint::Selection> selections = opened.select(requests);
+  const std::shared_ptr<DownloadStage> stage = stage_reads(checkpoint, requests);
   assigning_variables([&] {
     Saveables left = on_host;
     for (Selections rest = selections; !left.empty();) {

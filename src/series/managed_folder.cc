@@ -53,6 +53,8 @@ ManagedFolder::ManagedFolder(std::string directory, const ManagerOptions& option
 }
 
 void ManagedFolder::refresh() {
+  const ListedStorage::Visit visiting = series_.visit();
+  series_.look_again();
   for (int count = 1;; ++count) {
     const std::map<std::string, KeepNotes> notes_before = notes_;
     const bool has_changed = !state_ || state_->is_outdated(series_.storage());
@@ -73,12 +75,22 @@ void ManagedFolder::refresh() {
   }
 }
 
-bool ManagedFolder::is_overtaken(int look) const { return state_ && state_->is_overtaken(series_.storage(), look); }
+bool ManagedFolder::is_overtaken(int look) const {
+  series_.look_again();
+  return state_ && state_->is_overtaken(series_.storage(), look);
+}
 
 void ManagedFolder::look() {
   const Inventory& inventory = inventory_.emplace(series_.list());
   on_disk_.clear();
   notes_.clear();
+  std::vector<std::string> noted;
+  for (const auto& [path, at] : inventory.paths()) {
+    if (step_of(path) && at.has(FileRole::kNotes)) {
+      noted.push_back(notes_path(path));
+    }
+  }
+  series_.fetch_together(noted);
   for (const auto& [path, at] : inventory.paths()) {
     for (Location& found : step_of(path) ? inventory.named_checkpoints(at) : std::vector<Location>()) {
       if (!driver_of(found.format).is_tensorflows) {
@@ -213,7 +225,7 @@ std::string ManagedFolder::path_here(const std::string& path) const {
   return join_path(series_.options().folder, base_name(path));
 }
 
-std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>& paths) const {
+std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>& paths) {
   std::multimap<double, std::string> ranking;
   for (const std::string& path : paths) {
     if (const std::optional<double> metric = notes_on(path).metric; metric && !std::isnan(*metric)) {
@@ -222,7 +234,7 @@ std::vector<std::string> ManagedFolder::rank_best(const std::vector<std::string>
   }
   std::vector<std::string> best;
   for (auto entry = ranking.begin(); entry != ranking.end() && best.size() < keep_best_; ++entry) {
-    if (checkpoint_exists(entry->second, io())) {
+    if (series_.is_whole(inventory_.value(), entry->second)) {
       best.push_back(entry->second);
     }
   }
@@ -301,6 +313,7 @@ void ManagedFolder::refuse_to_lose(const std::string& path, const KeepNotes& not
 }
 
 void ManagedFolder::save(const std::string& path, const KeepNotes& notes, const std::function<void()>& write) {
+  const ListedStorage::Visit visiting = series_.visit();
   if (std::ranges::count(on_disk_, path) == 0) {
     unrecorded_ = path;
   }

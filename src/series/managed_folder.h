@@ -36,6 +36,9 @@ class ManagedFolder {
 
   FolderView view() const;
 
+  /// A checkpoint that `save` has written through this costs fewer requests.
+  const std::shared_ptr<Storage>& storage() const { return series_.shared_storage(); }
+
   /// What to resume from, in the order in which to try: the listed ones newest first, even if they are gone, and then
   /// any others of this name. Throws CorruptError if there is nothing but a damaged state file.
   std::vector<std::string> candidates() const;
@@ -61,7 +64,7 @@ class ManagedFolder {
   void refuse_to_lose(const std::string& path, const KeepNotes& notes) const;
   void forget_metric_quietly(const std::string& path);
   bool is_dead_attempt(const std::string& path) const;
-  std::vector<std::string> rank_best(const std::vector<std::string>& paths) const;
+  std::vector<std::string> rank_best(const std::vector<std::string>& paths);
   std::vector<std::string> listed() const;
   KeepNotes notes_on(const std::string& path) const;
   std::optional<std::int64_t> step_of(const std::string& path) const;

@@ -9,11 +9,33 @@
 #include "storage/paths.h"
 
 namespace tensorkeep::train {
+namespace {
+
+bool shows_index_and_all_shards(const PathFiles& at) {
+  const auto index = std::ranges::find(at.files, FileRole::kIndex, &FolderFile::role);
+  if (index == at.files.end() || !index->driver->has_bare_data()) {
+    return false;
+  }
+  std::vector<int> counts;
+  for (const FolderFile& file : at.files) {
+    if (file.role == FileRole::kShard && file.driver == index->driver) {
+      counts.push_back(file.count);
+    }
+  }
+  return !counts.empty() && std::ssize(counts) == counts[0] && std::ranges::count(counts, counts[0]) == counts[0];
+}
+
+}  // namespace
 
 std::string Series::save(const SeriesRequest& request, Retention& retention,
                          const std::function<std::string()>& write) {
+  const ListedStorage::Visit visiting = visit();
+  if (request.listed == nullptr) {
+    look_again();
+  }
   state().require_replaceable();
   SeriesSave save(*this, request);  // Sweeps what dead saves left, and marks the new name.
+  look_again();
   std::string path = write();
   add_keep_notes(*storage_, path, request.notes, options_.state_file);
 
@@ -47,7 +69,34 @@ bool is_of_series(const std::string& path, std::string_view series) {
 }
 
 Series::Series(SeriesOptions options)
-    : options_(std::move(options)), storage_(storage_for(options_.folder, options_.state_file.io)) {}
+    : options_(std::move(options)), storage_(storage_for(options_.folder, options_.state_file.io)) {
+  if (!storage_->traits().is_file_system) {
+    storage_ = listed_ = std::make_shared<ListedStorage>(storage_, options_.folder);
+  }
+}
+
+void Series::look_again() const {
+  if (listed_) {
+    listed_->look_again();
+  }
+}
+
+void Series::fetch_together(std::span<const std::string> paths) const {
+  if (listed_) {
+    listed_->fetch_together(paths, options_.state_file.io.threads);
+  }
+}
+
+bool Series::is_whole(const Inventory& inventory, const std::string& path) {
+  IoOptions io = options_.state_file.io;
+  if (listed_ && is_at_home(path)) {
+    if (shows_index_and_all_shards(inventory.at(path))) {
+      return true;
+    }
+    io.storage = storage_;
+  }
+  return checkpoint_exists(path, io);
+}
 
 const FolderState& Series::state() {
   if (!state_ || state_->is_outdated(*storage_)) {
@@ -62,7 +111,7 @@ std::vector<KeptCheckpoint> Series::own_entries(const FolderState& state) {
   std::vector<KeptCheckpoint> own;
   for (const StateEntry& entry : state.entries()) {
     if (entry.named == entry.path && is_of_series(entry.path, options_.name) && is_at_home(entry.path) &&
-        examine_checkpoint(*storage_, entry.path)) {
+        has_checkpoint(*storage_, entry.path)) {
       own.push_back({entry.path, entry.time.value_or(0)});
     }
   }
@@ -84,7 +133,7 @@ std::vector<KeptCheckpoint> Series::classify(const SeriesRequest& request, const
       if (inventory.at(save_path_of(path)).has(FileRole::kNotes) &&
           read_keep_notes(*storage_, path, options_.state_file.io).pinned) {
         kind = RetentionClass::kProtected;
-      } else if (newer < limit && !checkpoint_exists(path, options_.state_file.io)) {
+      } else if (newer < limit && !is_whole(inventory, path)) {
         kind = RetentionClass::kIncomplete;
       }
     }
@@ -107,7 +156,7 @@ CheckpointState Series::next_state(const RetentionRules& rules, const std::vecto
   bool has_times = rules.records_times;
   for (const StateEntry& entry : old.entries()) {
     if ((!is_of_series(entry.path, options_.name) || entry.named != entry.path) && is_at_home(entry.path) &&
-        seen.insert(identity_of(entry.path)).second && examine_checkpoint(*storage_, entry.path)) {
+        seen.insert(identity_of(entry.path)).second && has_checkpoint(*storage_, entry.path)) {
       next.all_model_checkpoint_paths.push_back(entry.named);
       // No manager deletes a checkpoint of the time 0.
       next.all_model_checkpoint_timestamps.push_back(entry.time.value_or(0));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "folder/folder_state.h"
+#include "folder/listed_storage.h"
 #include "series/keep_notes.h"
 #include "series/retention.h"
 
@@ -37,7 +38,7 @@ struct SeriesRequest {
   bool needs_empty_path = false;
   /// What the owner knows about an older checkpoint. Null makes all of them ordinary.
   std::function<RetentionClass(const std::string& path)> class_of{};
-  /// A recent `Series::list`, to be used in place of another.
+  /// A recent `Series::list`, from the last visit, to be used in place of another.
   const Inventory* listed = nullptr;
 };
 
@@ -49,6 +50,19 @@ class Series {
 
   const SeriesOptions& options() const { return options_; }
   Storage& storage() const { return *storage_; }
+  const std::shared_ptr<Storage>& shared_storage() const { return storage_; }
+
+  /// On an object store, `storage` goes by listings of the folder while the result lives, as ListedStorage describes.
+  /// `look_again` makes the next answer a new one. On a file system neither does anything.
+  ListedStorage::Visit visit() const { return ListedStorage::Visit(listed_.get()); }
+  void look_again() const;
+
+  /// During a visit, fetches side by side the small files that are about to be read one by one.
+  void fetch_together(std::span<const std::string> paths) const;
+
+  /// Whether the checkpoint has all its files. On an object store, where a file appears whole and reading each index
+  /// would cost a request, it is enough that `inventory` shows an index and every shard of one count.
+  bool is_whole(const Inventory& inventory, const std::string& path);
 
   /// The state file, which is read again only if it has changed. The result lasts until the next call.
   const FolderState& state();
@@ -77,6 +91,8 @@ class Series {
 
   SeriesOptions options_;
   std::shared_ptr<Storage> storage_;
+  /// The same object on an object store, and otherwise null.
+  std::shared_ptr<ListedStorage> listed_;
   std::optional<FolderState> state_;
   std::map<std::string, std::string> resolved_folders_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <set>
 
 #include "core/errors.h"
@@ -71,6 +72,8 @@ SeriesSave::SeriesSave(Series& series, const SeriesRequest& request)
 SeriesSave::~SeriesSave() {
   try {
     if (!is_published_) {
+      surplus_lock_.reset();
+      series_.look_again();
       resolve_marker(series_.list(), prefix_, false);
     }
   } catch (const std::exception&) {
@@ -98,7 +101,7 @@ void SeriesSave::clear_dead_saves() {
     warn_of_failure("the files of an interrupted save could not be deleted", [&, &path = path] {
       const bool is_own = path == prefix_;
       const std::optional<PathLock> dead =
-          is_marked && !is_own ? PathLock::try_take(storage_, marker_of(path)) : std::nullopt;
+          is_marked && !is_own ? PathLock::take_at_once(storage_, marker_of(path)) : std::nullopt;
       if (is_marked && !is_own && !dead) {
         return;
       }
@@ -115,7 +118,10 @@ void SeriesSave::clear_dead_saves() {
 /// With `must_go` even a whole checkpoint goes at once, unless it is listed.
 void SeriesSave::resolve_marker(const Inventory& inventory, const std::string& prefix, bool must_go) {
   const std::string marker = marker_of(prefix);
-  const std::optional<PathLock> lock = PathLock::try_take(storage_, prefix);
+  // Only its own step is worth a save's wait. Another is left for a later save.
+  const bool is_own = prefix == prefix_;
+  const std::optional<PathLock> lock =
+      is_own ? PathLock::try_take(storage_, prefix) : PathLock::take_at_once(storage_, prefix);
   const std::optional<FileStatus> marked = lock ? storage_.status(marker) : std::nullopt;
   if (!lock || !marked) {
     return;
@@ -123,7 +129,6 @@ void SeriesSave::resolve_marker(const Inventory& inventory, const std::string& p
   PathSurvey survey = survey_path(inventory, prefix, true, series_.options().meta_graph_suffix);
   MarkerVerdict verdict = judge_marker(storage_, series_.state(), survey, marked->modified);
   // Doubt about its own step would block a save for good, as in a copy of the folder, whose times are new.
-  const bool is_own = prefix == prefix_;
   if (verdict == MarkerVerdict::kInDoubt && (must_go || (is_own && !series_.state().parses()))) {
     verdict = MarkerVerdict::kUnlisted;
   }
@@ -153,9 +158,20 @@ void SeriesSave::resolve_marker(const Inventory& inventory, const std::string& p
 }
 
 bool SeriesSave::mark_surplus(const std::vector<std::string>& surplus, std::vector<KeptCheckpoint>& entries) {
-  std::set<std::string> pinned;
+  // With the lock held from here on, one listing of an object store serves the notes, the state file and the deletion.
+  surplus_lock_.reset();
+  if (!surplus.empty() && !storage_.traits().is_file_system) {
+    if (std::optional<PathLock> lock =
+            PathLock::take_at_once(storage_, inventory_->at(save_path_of(surplus[0])).path)) {
+      surplus_lock_.emplace(surplus[0], std::move(*lock));
+    }
+  }
   for (const std::string& path : surplus) {
     write_file(storage_, marker_of(path), "", false);
+  }
+  series_.look_again();
+  std::set<std::string> pinned;
+  for (const std::string& path : surplus) {
     if (read_keep_notes(storage_, path, options_.io).pinned) {
       storage_.remove(marker_of(path));
       pinned.insert(path);
@@ -208,9 +224,24 @@ void SeriesSave::remove(const std::vector<std::string>& surplus, const std::vect
   });
 }
 
+PathLock SeriesSave::lock_for_removal(const std::string& path) {
+  const std::string prefix = inventory_->at(save_path_of(path)).path;
+  if (storage_.traits().is_file_system) {
+    return {storage_, prefix};
+  }
+  if (surplus_lock_ && surplus_lock_->first == path) {
+    return std::move(std::exchange(surplus_lock_, std::nullopt)->second);
+  }
+  std::optional<PathLock> lock = PathLock::take_at_once(storage_, prefix);
+  if (!lock) {
+    throw IoError("the lease on it has not expired, so it is left for a later save", EBUSY);
+  }
+  return std::move(*lock);
+}
+
 void SeriesSave::remove_if_marked(const std::string& path) {
   const std::string prefix = inventory_->at(save_path_of(path)).path;
-  const PathLock lock(storage_, prefix);
+  const PathLock lock = lock_for_removal(path);
   // Whoever has pinned or rewritten it since has taken its marker.
   if (!is_file(storage_, marker_of(path))) {
     return;

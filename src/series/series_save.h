@@ -62,6 +62,7 @@ class SeriesSave {
   bool is_series_path(const std::string& path) const;
   void clear_dead_saves();
   void resolve_marker(const Inventory& inventory, const std::string& prefix, bool must_go);
+  PathLock lock_for_removal(const std::string& path);
   void remove_if_marked(const std::string& path);
   std::string marker_of(const std::string& path) const;
   void sync() const;
@@ -77,6 +78,8 @@ class SeriesSave {
   std::optional<Inventory> inventory_;
   /// Whole, marked and unlisted. They stay until the new checkpoint is on record, since they may be all there is.
   std::vector<std::string> orphans_;
+  /// The lock of the first surplus checkpoint, if it was taken when that was marked, and its path.
+  std::optional<std::pair<std::string, PathLock>> surplus_lock_;
   bool is_published_ = false;
 };
 

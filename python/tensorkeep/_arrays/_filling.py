@@ -35,14 +35,19 @@ def planned(value: Any, container: Any, key: Any) -> tuple[list[Piece], Callable
     return pieces, (lambda: container.__setitem__(key, finish())) if is_immutable else finish
 
 
-def fill(reader: _native.Reader, targets: list[tuple[str, Piece]]) -> None:
-    """Checks the name, dtype and shape of every target before it fills any."""
-    on_devices = [(name, *piece) for name, piece in targets if isinstance(piece.array, DeviceArray)]
+def fill(reader: _native.Reader, targets: list[tuple[str, Piece]], *, download_first: bool = False) -> None:
+    """Checks the name, dtype and shape of every target before it fills any.
+
+    With `download_first`, all that comes from an object store has arrived and passed its checksums by then, too.
+    """
+    on_devices = [(name, array, box) for name, (array, box) in targets if isinstance(array, DeviceArray)]
     _native.fill_device_arrays(reader, on_devices, True)
-    reader.fill(
-        [(name, array, *(box or (None, None))) for name, (array, box) in targets if not isinstance(array, DeviceArray)]
+    downloads = reader.fill(
+        [(name, array, *(box or (None, None))) for name, (array, box) in targets if not isinstance(array, DeviceArray)],
+        [(name, box[1] if box else None, array.shape) for name, array, box in on_devices] if download_first else None,
     )
     _native.fill_device_arrays(reader, on_devices, False)
+    del downloads
 
 
 def fill_one(reader: _native.Reader, name: str, out: Any, box: tuple[Index, Index] | None = None) -> None:

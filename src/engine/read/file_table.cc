@@ -7,13 +7,43 @@
 
 #include "codec/wire.h"
 #include "core/errors.h"
+#include "core/parallel.h"
 #include "core/text.h"
+#include "engine/read/download_stage.h"
 #include "engine/read/file_signatures.h"
 #include "storage/files.h"
 
 namespace tensorkeep {
 
+int request_threads(const IoOptions& io, const StorageTraits& traits) {
+  const std::uint64_t affordable =
+      kRequestBufferBytes / std::clamp<std::uint64_t>(traits.request_bytes, 1, kRequestBufferBytes);
+  return thread_count(io.threads, static_cast<int>(std::min<std::uint64_t>(traits.concurrency, affordable)));
+}
+
 std::shared_ptr<const ReadableFile> FileTable::open(std::uint32_t file) const {
+  std::shared_ptr<DownloadStage> staging = current_stage();
+  return staging ? staged_file(std::move(staging), file, open_unstaged(file)) : open_unstaged(file);
+}
+
+std::shared_ptr<DownloadStage> FileTable::stage() const {
+  if (storage_->traits().is_file_system) {
+    return nullptr;
+  }
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<DownloadStage> staging = stage_.lock();
+  if (!staging) {
+    stage_ = staging = std::make_shared<DownloadStage>();
+  }
+  return staging;
+}
+
+std::shared_ptr<DownloadStage> FileTable::current_stage() const {
+  const std::lock_guard lock(mutex_);
+  return stage_.lock();
+}
+
+std::shared_ptr<const ReadableFile> FileTable::open_unstaged(std::uint32_t file) const {
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = seen_.find(file); found != seen_.end() && found->second.file) {

@@ -14,9 +14,18 @@
 #include "platform/fork.h"
 #include "platform/process.h"
 #include "tensorkeep/error.h"
+#include "tensorkeep/options.h"
 #include "tensorkeep/storage.h"
 
 namespace tensorkeep {
+
+class DownloadStage;
+
+/// What the buffers of one transfer's requests may take together.
+constexpr std::uint64_t kRequestBufferBytes = std::uint64_t{512} << 20U;
+
+/// The threads for work in which each holds the buffer of a whole request.
+int request_threads(const IoOptions& io, const StorageTraits& traits);
 
 /// The data files of one open checkpoint, by shard number. It keeps them open, since an open file outlives an
 /// overwrite or a removal, but never more of them than fit the process's limit. Any number of threads may use it.
@@ -39,6 +48,12 @@ class FileTable {
   /// As ReadableFile::map, but each file is mapped once. Throws as `open` does.
   std::shared_ptr<const char> map(std::uint32_t file) const;
 
+  /// For as long as the result lives, what is read from files that `open` gives is kept in it. Null on a file system.
+  std::shared_ptr<DownloadStage> stage() const;
+
+  /// The result of `stage` if it still lives, and otherwise null.
+  std::shared_ptr<DownloadStage> current_stage() const;
+
   /// How many different files have been opened so far.
   std::size_t opened_count() const;
 
@@ -54,6 +69,8 @@ class FileTable {
     std::shared_ptr<const ReadableFile> file;
   };
 
+  std::shared_ptr<const ReadableFile> open_unstaged(std::uint32_t file) const;
+
   std::shared_ptr<Storage> storage_;
   std::function<std::string(std::uint32_t)> path_of_;
   std::size_t most_open_ = std::max<std::size_t>(descriptor_budget(), 1);
@@ -61,6 +78,7 @@ class FileTable {
   mutable std::map<std::uint32_t, Seen> seen_;
   /// Those held open, oldest first.
   mutable std::deque<std::uint32_t> held_;
+  mutable std::weak_ptr<DownloadStage> stage_;
   OnceMap<std::uint32_t, std::shared_ptr<const char>> mappings_;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/crc32c.h"
+#include "engine/read/download_stage.h"
 #include "storage/files.h"
 #include "storage/local/page_cache.h"
 #include "tensor/copy.h"
@@ -39,16 +40,19 @@ struct ChunkSpan {
   std::uint32_t wanted;
 };
 
+std::uint64_t bytes_in(std::span<const ChunkSpan> spans) {
+  std::uint64_t bytes = 0;
+  for (const ChunkSpan& span : spans) {
+    bytes += span.size;
+  }
+  return bytes;
+}
+
 /// One call's jobs, cut into spans, joined into requests and dealt out to threads.
 class ChunkTransfer {
  public:
   ChunkTransfer(const FileTable& files, bool big_endian, const IoOptions& io, Progress& progress)
-      : files_(files),
-        big_endian_(big_endian),
-        traits_(files.storage().traits()),
-        threads_(thread_count(io.threads, traits_.concurrency)),
-        disk_threads_(std::max(threads_, thread_count(io.threads, kDiskReaders))),
-        progress_(progress) {}
+      : files_(files), big_endian_(big_endian), io_(io), progress_(progress) {}
 
   void run(std::span<ChunkJob> jobs) {
     spans_.clear();
@@ -61,7 +65,8 @@ class ChunkTransfer {
       std::ranges::sort(spans_, {}, position);
     }
 
-    const std::vector<Task> tasks = deal_tasks();
+    choose_pace();
+    const std::vector<Task> tasks = traits_.is_file_system ? deal_tasks() : deal_requests();
     if (traits_.concurrency == 0 && tasks.size() > 2 * std::max<std::size_t>(threads_, kDiskReaders)) {
       // The first round shows whether the bytes come from the page cache, or from a disk that needs a queue of reads.
       const long blocks_before = blocks_read_from_disk();
@@ -85,6 +90,18 @@ class ChunkTransfer {
  private:
   using Task = std::span<const ChunkSpan>;
 
+  /// Bytes that have been downloaded already are read as from a disk, but never with the gaps between them.
+  void choose_pace() {
+    const std::shared_ptr<DownloadStage> stage = files_.current_stage();
+    const bool is_staged = stage && std::ranges::all_of(spans_, [&](const ChunkSpan& span) {
+                             return stage->holds(span.file, span.offset, span.size);
+                           });
+    traits_ = is_staged ? StorageTraits() : files_.storage().traits();
+    widest_gap_ = is_staged ? 0 : std::max<std::uint64_t>(kPageBytes, traits_.request_bytes / 64);
+    threads_ = thread_count(io_.threads, traits_.concurrency);
+    disk_threads_ = std::max(threads_, thread_count(io_.threads, kDiskReaders));
+  }
+
   void run_tasks(std::span<const Task> tasks, bool from_disk) const {
     parallel_for(tasks.size(), from_disk ? disk_threads_ : threads_, [&](std::size_t index, Scratch& scratch) {
       if (from_disk) {
@@ -102,11 +119,7 @@ class ChunkTransfer {
   void fetch_ahead(Task task) const {
     const std::uint64_t start = task.front().offset;
     const std::uint64_t size = task.back().offset + task.back().size - start;
-    std::uint64_t needed = 0;
-    for (const ChunkSpan& span : task) {
-      needed += span.size;
-    }
-    if (task.front().file != task.back().file || needed < size - size / 8) {
+    if (task.front().file != task.back().file || bytes_in(task) < size - size / 8) {
       return;
     }
     try {
@@ -149,17 +162,9 @@ class ChunkTransfer {
   std::vector<Task> deal_tasks() const {
     constexpr std::uint64_t kLeastTaskBytes = std::uint64_t{1} << 20U;
     constexpr std::uint64_t kMostTaskBytes = std::uint64_t{16} << 20U;
-    std::uint64_t left = 0;
-    for (const ChunkSpan& span : spans_) {
-      left += span.size;
-    }
+    std::uint64_t left = bytes_in(spans_);
     std::vector<Task> tasks;
     for (std::span<const ChunkSpan> rest = spans_; !rest.empty(); rest = rest.subspan(tasks.back().size())) {
-      if (!traits_.is_file_system) {
-        // Here the time goes in waiting, so every request is a task, however small.
-        tasks.push_back(rest.first(count_joinable(rest, traits_.request_bytes)));
-        continue;
-      }
       // Tasks shrink towards the end, so that the threads finish together.
       const std::uint64_t target = std::clamp(left / (2 * threads_), kLeastTaskBytes, kMostTaskBytes);
       std::size_t count = 0;
@@ -172,14 +177,36 @@ class ChunkTransfer {
     return tasks;
   }
 
+  /// On an object store the time goes in waiting, so every request is a task, however small. Each connection has a
+  /// speed of its own, so the bytes are dealt in whole rounds of equal requests, and none idles through the last.
+  std::vector<Task> deal_requests() const {
+    constexpr std::uint64_t kLeastRequestBytes = std::uint64_t{1} << 20U;
+    const std::uint64_t most =
+        std::max<std::uint64_t>(std::min<std::uint64_t>(traits_.request_bytes, kRequestBufferBytes / threads_), 1);
+    // A request ends between two spans, and so needs leeway on both sides of its share.
+    const std::uint64_t leeway = std::min(format::kChunkBytes, most / 2);
+    const std::uint64_t round = (most - leeway) * threads_;
+    std::uint64_t left = bytes_in(spans_);
+    std::uint64_t requests_left = 0;
+    std::vector<Task> tasks;
+    for (Task rest = spans_; !rest.empty(); rest = rest.subspan(tasks.back().size()), --requests_left) {
+      if (requests_left == 0) {
+        requests_left = (left / round + 1) * threads_;
+      }
+      const std::uint64_t share = std::max(left / requests_left + leeway / 2, kLeastRequestBytes);
+      tasks.push_back(rest.first(count_joinable(rest, std::min(share, most))));
+      left -= bytes_in(tasks.back());
+    }
+    return tasks;
+  }
+
   /// How many of the leading spans one request of at most `limit` bytes should fetch.
-  static std::size_t count_joinable(std::span<const ChunkSpan> spans, std::uint64_t limit) {
-    const std::uint64_t widest_gap = std::max<std::uint64_t>(kPageBytes, limit / 64);
+  std::size_t count_joinable(std::span<const ChunkSpan> spans, std::uint64_t limit) const {
     std::uint64_t end = spans[0].offset + spans[0].size;
     std::size_t count = 1;
     for (; count < spans.size(); ++count) {
       const ChunkSpan& span = spans[count];
-      if (span.file != spans[0].file || span.offset > end + widest_gap ||
+      if (span.file != spans[0].file || span.offset > end + widest_gap_ ||
           span.offset + span.size > spans[0].offset + limit) {
         break;
       }
@@ -247,11 +274,14 @@ class ChunkTransfer {
 
   const FileTable& files_;
   bool big_endian_;
-  StorageTraits traits_;
-  int threads_;
-  int disk_threads_;
+  const IoOptions& io_;
   Progress& progress_;
   std::vector<ChunkSpan> spans_;
+  /// How those spans are fetched.
+  StorageTraits traits_;
+  std::uint64_t widest_gap_ = 0;
+  int threads_ = 1;
+  int disk_threads_ = 1;
 };
 
 }  // namespace

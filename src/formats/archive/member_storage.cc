@@ -202,7 +202,7 @@ void MemberStorage::check(std::vector<Use> uses, const IoOptions& io, Progress& 
       incomplete.push_back(use);
     }
   }
-  const int threads = thread_count(io.threads, traits().concurrency);
+  const int threads = request_threads(io, traits());
   if (incomplete.size() == 1) {
     check_member(incomplete[0], threads, progress);
   } else {

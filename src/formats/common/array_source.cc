@@ -120,7 +120,7 @@ class ArraySource : public Source {
     }
     little_endian_.read(little, options, progress);
     big_endian_.read(big, options, progress);
-    parallel_for(decoded.size(), thread_count(options.io.threads, members_->traits().concurrency),
+    parallel_for(decoded.size(), request_threads(options.io, members_->traits()),
                  [&](std::size_t index, Scratch&) { decode(*decoded[index], progress); });
     members_->check(std::move(uses), options.io, progress);
   }
