@@ -1,6 +1,7 @@
 """A proxy on loopback that makes an HTTP server seem far away, and records what passes through it.
 
-As a program, `link_proxy.py URL DELAY RATE` prints its own URL and serves until its input closes.
+As a program, `link_proxy.py URL DELAY RATE` prints its own URL and serves until its input closes. For each line of
+input it prints the requests and the downloaded bytes since the line before.
 """
 
 import contextlib
@@ -123,4 +124,6 @@ def s3_through(endpoint):
 if __name__ == "__main__":
     with LinkProxy(sys.argv[1], float(sys.argv[2]), float(sys.argv[3])) as proxy:
         print(proxy.endpoint, flush=True)
-        sys.stdin.read()
+        for _ in sys.stdin:
+            print(len(proxy.requests), proxy.downloaded, flush=True)
+            proxy.reset()
