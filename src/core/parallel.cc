@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <future>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/integers.h"
 #include "core/text.h"
 #include "platform/processors.h"
 #include "tensorkeep/error.h"
@@ -34,8 +34,8 @@ int thread_count(int requested, int automatic) {
   }
   if (const char* variable = std::getenv("TENSORKEEP_THREADS"); variable != nullptr && *variable != '\0') {
     const std::string_view text = variable;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, requested).ptr != end || requested < 1) {
+    requested = parse_integer<int>(text).value_or(0);
+    if (requested < 1) {
       throw InvalidArgumentError(fmt::format("TENSORKEEP_THREADS must be a number from 1 up, not {}", quote(text)));
     }
     return requested;

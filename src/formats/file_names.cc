@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
+#include "core/integers.h"
 
 namespace tensorkeep {
 namespace {
@@ -11,11 +11,7 @@ constexpr std::string_view kDataInfix = ".data";
 constexpr std::string_view kAnyShard = "?????";
 constexpr std::string_view kShardTail = "-00000-of-00000";
 
-std::optional<int> parse_digits(std::string_view digits) {
-  unsigned value = 0;
-  const char* end = digits.data() + digits.size();
-  return std::from_chars(digits.data(), end, value).ptr == end ? std::optional<int>(value) : std::nullopt;
-}
+std::optional<int> parse_digits(std::string_view digits) { return parse_integer<unsigned>(digits); }
 
 /// Splits `P-00001-of-00004`, or with `is_pattern` `P-?????-of-00004`.
 std::optional<ShardName> parse_shard_tail(std::string_view path, bool is_pattern) {

@@ -4,9 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/errors.h"
+#include "core/integers.h"
 #include "core/text.h"
 #include "tensor/box.h"
 
@@ -21,9 +21,8 @@ std::vector<std::string_view> split_skipping_empty(std::string_view text, char s
 }
 
 std::int64_t parse_size(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < 0) {
+  const std::int64_t value = parse_integer<std::int64_t>(text).value_or(-1);
+  if (value < 0) {
     throw InvalidArgumentError(fmt::format("expected a number from 0 up, but found {}", quote(text)));
   }
   return value;

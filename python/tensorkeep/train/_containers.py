@@ -10,14 +10,10 @@ import operator
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
-CONTAINERS = (list, tuple, dict)
+from tensorkeep.train._kinds import CONTAINERS, items_of
 
 # Told of a container, the name of its new edge, and the child.
 Offer = Callable[[Any, str, Any], None]
-
-
-def items_of(container: Any) -> Any:
-    return container.values() if isinstance(container, dict) else container
 
 
 def containers_in(value: Any) -> Iterator[Any]:

@@ -15,7 +15,8 @@ from tensorkeep._arrays._numpy import filling_with_text, holds_text, is_plain
 from tensorkeep._errors import InvalidArgumentError, MismatchError, warn
 from tensorkeep._types import Array
 from tensorkeep.train import _keras
-from tensorkeep.train._containers import CONTAINERS, ListRecord, Watched, unwatched
+from tensorkeep.train._containers import ListRecord, Watched, unwatched
+from tensorkeep.train._kinds import CONTAINERS, NEVER_CHILDREN, NUMBERS
 from tensorkeep.train._left_out import warn_of_extra_attributes, warn_of_unregistered
 from tensorkeep.train._module import (
     NOTES,
@@ -28,7 +29,7 @@ from tensorkeep.train._module import (
     notes_on,
     slots_of,
 )
-from tensorkeep.train._numbers import NUMBERS, scalar_name, template_for_number, weak_type_restorer
+from tensorkeep.train._numbers import scalar_name, template_for_number, weak_type_restorer
 from tensorkeep.train._places import holds_replaceable, is_nnx_class, is_nnx_object
 from tensorkeep.train._saveables import SaveableObject
 from tensorkeep.train._states._forms import is_flax_mapping, open_pytree, static_fields
@@ -61,8 +62,6 @@ Describer = Callable[["Walker", Any, int], Description]
 
 # The name of an array of `str`. Only this tells it from one of `bytes`, which is stored in the same way.
 _UNNAMED_TEXT = "Text"
-
-_SKIPPED = (bool, int, float, complex, str, bytes, type(None), set, frozenset, np.generic, type)
 
 
 def describe_nothing(walker: Walker, value: Any, purpose: int) -> Description:
@@ -197,7 +196,7 @@ def _describe_nnx_object(walker: Walker, value: Any, purpose: int) -> Descriptio
 
 
 def _has_array_leaves(value: Any) -> bool:
-    opened = None if is_tensor(value) or isinstance(value, _SKIPPED) else open_pytree(value)
+    opened = None if is_tensor(value) or isinstance(value, NEVER_CHILDREN) else open_pytree(value)
     if opened is None:
         return is_tensor(value)
     # The walk warns of a variable that holds a plain number.
@@ -273,7 +272,7 @@ def _fields_of(value: Any) -> list[tuple[str, Any]]:
 def follows_a_protocol(value: Any) -> bool:
     if is_tensor(value) or accessors_of(value) is not None:
         return True
-    return any(not isinstance(item, _SKIPPED) for _, item in _fields_of(value)) or _has_array_leaves(value)
+    return any(not isinstance(item, NEVER_CHILDREN) for _, item in _fields_of(value)) or _has_array_leaves(value)
 
 
 def describe_by_protocol(walker: Walker, value: Any, purpose: int) -> Description:
@@ -318,7 +317,7 @@ def _choose_describer(kind: type) -> Describer | None:
     if is_flax_mapping(kind):
         return _describe_flax_mapping
     describers: tuple[tuple[Any, Describer], ...] = (
-        (_SKIPPED, describe_nothing),
+        (NEVER_CHILDREN, describe_nothing),
         (np.ndarray, describe_array),
         (BoxVariable, _describe_box_variable),
         (ResizableVariable, _describe_resizable),

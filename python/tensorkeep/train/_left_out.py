@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import argparse
 import array
-import collections
-import dataclasses
 import functools
 import io
 import itertools
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Set
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tensorkeep._arrays._adapters import is_of, is_tensor
 from tensorkeep._errors import warn
-from tensorkeep.train._containers import containers_in, items_of, unwatched
+from tensorkeep.train._containers import containers_in, unwatched
+from tensorkeep.train._kinds import INERT, NUMBERS, SEQUENCES, is_collection, is_mutable_collection, items_of
 from tensorkeep.train._module import Module
 from tensorkeep.train._states._forms import extra_attributes
 from tensorkeep.train._states._scalars import encode_scalar
@@ -34,25 +32,14 @@ _MOST_HOPS = 3
 _MOST_ITEMS = 100
 
 
-def _is_container(value: Any) -> bool:
-    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return is_dataclass or isinstance(value, Mapping | MutableSequence | tuple | Set)
-
-
-def _can_change(value: Any) -> bool:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return not value.__dataclass_params__.frozen  # type: ignore[attr-defined]
-    return isinstance(value, MutableMapping | MutableSequence | MutableSet | argparse.Namespace | types.SimpleNamespace)
-
-
 def _holds_plain(top: Any) -> bool:
     """Whether `top` is a number, text or the like, or leads to one through containers and objects that are not code."""
     seen, queue = {id(top)}, [top]
     for value in queue:
-        if isinstance(value, int | float | str) or (not callable(value) and encode_scalar(value) is not None):
+        if isinstance(value, (*NUMBERS, str)) or (not callable(value) and encode_scalar(value) is not None):
             return True
         is_record = not (callable(value) or is_tensor(value) or isinstance(value, types.ModuleType | io.IOBase))
-        for item in _held_by(value) if is_record or _is_container(value) else ():
+        for item in _held_by(value) if is_record or is_collection(value) else ():
             if id(item) not in seen and len(queue) < _MOST_SEARCHED:
                 seen.add(id(item))
                 queue.append(item)
@@ -68,7 +55,7 @@ def warn_of_left_out(
     for name, child in children:
         if advice := _advice_about(child, lambda value: survey().reaches(value)):
             warn(f"{name!r}{place()}, a {type(child).__name__}, is left out of the checkpoint; {advice}")
-        elif (counts_as_state(name) or _can_change(child)) and _holds_plain(child):
+        elif (counts_as_state(name) or is_mutable_collection(child)) and _holds_plain(child):
             plain.append(name)
     if plain:
         names = ", ".join(map(repr, plain[:_MOST_NAMED])) + (", ..." if len(plain) > _MOST_NAMED else "")
@@ -97,7 +84,7 @@ def warn_of_unregistered(model: Any, attributes: Iterable[tuple[str, Any]], surv
 
 
 def _changing_parts(value: Any) -> list[Any]:
-    if value is None or isinstance(value, int | float | str | types.ModuleType):
+    if isinstance(value, INERT):
         return []
     if is_torch_module(value):
         return list(value.parameters())
@@ -113,7 +100,7 @@ def _place_of(parent: Any, survey: Callable[[], Survey]) -> str:
 def _advice_about(value: Any, is_saved: Callable[[Any], bool]) -> str | None:
     if isinstance(value, np.number):
         return "arithmetic turns an array without axes into a plain number, so keep it in a Variable"
-    if value is None or isinstance(value, int | float | str | bytes | type | types.ModuleType):
+    if isinstance(value, INERT):
         return None
     if isinstance(value, Iterator) and not hasattr(value, "write"):
         return "if it yields state, make a list of it"
@@ -129,10 +116,9 @@ def _hides_state(top: Any, is_saved: Callable[[Any], bool]) -> bool:
             if not is_saved(value):
                 return True
             continue
-        hops += not _is_container(value)
+        hops += not is_collection(value)
         for item in map(unwatched, _held_by(value) if hops <= _MOST_HOPS else ()):
-            is_inert = item is None or isinstance(item, int | float | str | bytes | type | types.ModuleType)
-            if not is_inert and id(item) not in seen and len(queue) < _MOST_SEARCHED:
+            if not isinstance(item, INERT) and id(item) not in seen and len(queue) < _MOST_SEARCHED:
                 seen.add(id(item))
                 queue.append((item, hops))
     return False
@@ -148,7 +134,7 @@ def _held_by(value: Any) -> list[Any]:
     # Other mappings may fetch their values, so only their attributes are looked at.
     if isinstance(value, dict | types.MappingProxyType):
         return list(value.values())
-    if isinstance(value, list | tuple | set | frozenset | collections.deque | array.array):
+    if isinstance(value, (*SEQUENCES, set, frozenset, array.array)):
         return list(value)
     slots = [name for kind in type(value).__mro__ for name in _slots_of(kind)]
     return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]

@@ -12,15 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkeep._arrays._distributed import Sharded
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._types import Array
-from tensorkeep.train._containers import CONTAINERS, ListRecord, unwatched
+from tensorkeep.train._containers import ListRecord, unwatched
+from tensorkeep.train._kinds import CONTAINERS, PRIMITIVES
 from tensorkeep.train._values import UNNAMED
 from tensorkeep.train._variable import Variable
 
 # Attributes whose names start with this are ours, and are never children.
 PRIVATE = "_tensorkeep"
 NOTES = "_tensorkeep_notes"
-
-_PLAIN = (bool, int, float, str, type(None))
 
 
 class WaitingRestore(Protocol):
@@ -71,7 +70,7 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         before = attributes.get(name)
-        if isinstance(value, _PLAIN) and isinstance(before, _PLAIN):
+        if isinstance(value, PRIMITIVES) and isinstance(before, PRIMITIVES):
             if name in attributes and value != before:
                 notes_on(self).changed.add(name)
             super().__setattr__(name, value)
@@ -83,7 +82,7 @@ class Module:
             notes_on(self).changed.add(name)
         snapshot = {name: before} if name in attributes else {}
         # A placeholder does not reserve a place in the order.
-        if isinstance(before, _PLAIN):
+        if isinstance(before, PRIMITIVES):
             attributes.pop(name, None)
         super().__setattr__(name, value)
         if NOTES in attributes:
@@ -107,6 +106,7 @@ class ResizableVariable(Variable):
     """A variable that takes whatever shape is stored or assigned. Unlike others, it then has a new array."""
 
     def assign(self, value: ArrayLike) -> Variable:
+        """Replaces the array with a copy of `value`, of any shape."""
         self._array = Variable(value, dtype=self.dtype).numpy().copy()
         return self
 

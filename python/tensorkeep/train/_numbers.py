@@ -6,7 +6,6 @@ the restore that such an array belongs in the number's place, and whether its ty
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +14,11 @@ import numpy as np
 
 from tensorkeep._arrays._adapters import is_nnx_variable, raw_value
 from tensorkeep._arrays._jax import with_weak_type
+from tensorkeep.train._kinds import NUMBERS, is_dataclass_instance
 from tensorkeep.train._states._forms import FORMS
 from tensorkeep.train._stored import StoredObject
 from tensorkeep.train._values import VARIABLE_VALUE
 
-NUMBERS = (bool, int, float)
 _SCALAR, _WEAK_SCALAR = "Scalar", "WeakScalar"
 
 
@@ -49,7 +48,7 @@ def template_for_numbers(value: Any, stored: StoredObject | None) -> Any:
     """The same for any value that holds no array yet. A tuple or dataclass with such a number stands for itself."""
     if type(value) in NUMBERS:
         return template_for_number(stored)
-    if stored is None or isinstance(value, type) or not (isinstance(value, tuple) or dataclasses.is_dataclass(value)):
+    if stored is None or not (isinstance(value, tuple) or is_dataclass_instance(value)):
         return None
     items = enumerate(value) if isinstance(value, tuple) else FORMS["dataclass"].parts(value).items()
     templates = (template_for_numbers(item, stored.child(str(name))) for name, item in items)

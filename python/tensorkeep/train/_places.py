@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from tensorkeep._arrays._adapters import adapter_for, is_of
-from tensorkeep.train._containers import CONTAINERS, items_of
+from tensorkeep.train._kinds import CONTAINERS, is_dataclass_instance, is_mutable_collection, items_of
 from tensorkeep.train._states._forms import FORMS, is_flax_mapping, open_pytree
 
 # A container's handle, and the name of an edge.
@@ -26,8 +25,8 @@ def is_nnx_object(value: Any) -> bool:
 def is_immutable_container(value: Any) -> bool:
     if isinstance(value, list | MutableMapping) or is_nnx_object(value):
         return False
-    if dataclasses.is_dataclass(value):
-        return bool(value.__dataclass_params__.frozen)  # type: ignore[union-attr]
+    if is_dataclass_instance(value):
+        return not is_mutable_collection(value)
     return isinstance(value, tuple) or open_pytree(value) is not None
 
 
@@ -63,7 +62,7 @@ def with_children(container: Any, children: dict[str, Any]) -> Any:
             return type(container)({**container, **by_key})  # type: ignore[call-arg]
         container.update(by_key)
         return container
-    if is_immutable_container(container) and not dataclasses.is_dataclass(container):
+    if is_immutable_container(container) and not is_dataclass_instance(container):
         parts = FORMS["pytree"].parts(container)
         return FORMS["pytree"].make_like(container, {key: children.get(str(key), old) for key, old in parts.items()})
     container = copy.copy(container) if is_immutable_container(container) else container

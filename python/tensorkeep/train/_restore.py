@@ -13,8 +13,9 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError, warn
-from tensorkeep.train._containers import CONTAINERS, unwatched, watched
+from tensorkeep.train._containers import unwatched, watched
 from tensorkeep.train._describers import Description
+from tensorkeep.train._kinds import CONTAINERS
 from tensorkeep.train._module import NOTES, Module, Optimizer, make_slot, notes_on, slots_of
 from tensorkeep.train._numbers import weak_type_restorer
 from tensorkeep.train._places import Places, Replaceable, may_be_replaced

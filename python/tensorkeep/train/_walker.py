@@ -9,9 +9,10 @@ from tensorkeep import _native
 from tensorkeep._arrays._numpy import is_plain
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep.train import _describers as describers
-from tensorkeep.train._containers import CONTAINERS, containers_in, items_of, unwatched
+from tensorkeep.train._containers import containers_in, unwatched
 from tensorkeep.train._describers import Description, Edges, describer_of_type
 from tensorkeep.train._keras import TRAINED, is_keras_object, is_keras_optimizer, keras_children
+from tensorkeep.train._kinds import CONTAINERS, items_of
 from tensorkeep.train._left_out import warn_of_left_out
 from tensorkeep.train._module import Module
 from tensorkeep.train._numbers import template_for_numbers

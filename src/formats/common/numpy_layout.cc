@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "codec/wire.h"
+#include "core/integers.h"
 #include "core/text.h"
 #include "storage/files.h"
 #include "tensor/copy.h"
@@ -43,9 +42,9 @@ RunDecoder unicode_strings(std::uint64_t offset, const NumpyType& type) {
 
 NumpyType parse_numpy_type(std::string_view spelling) {
   const std::string_view rest = spelling.substr(spelling.find_first_of("<>|=") == 0 ? 1 : 0);
-  std::uint32_t count = 0;
-  const bool has_count = rest.size() > 1 && std::from_chars(rest.begin() + 1, rest.end(), count).ptr == rest.end();
-  const char kind = has_count ? rest[0] : '\0';
+  const std::optional<std::uint32_t> number = parse_integer<std::uint32_t>(rest.substr(rest.empty() ? 0 : 1));
+  const std::uint32_t count = number.value_or(0);
+  const char kind = number ? rest[0] : '\0';
   NumpyType type{DType::kString, std::uint64_t{count} * (kind == 'U' ? 4 : 1), spelling.starts_with('>'), kind == 'U'};
   if (kind == 'S' || kind == 'U') {
     return type;

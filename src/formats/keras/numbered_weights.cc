@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <deque>
 
+#include "core/integers.h"
 #include "core/text.h"
 #include "formats/common/format_limits.h"
 #include "formats/keras/keras_labels.h"
@@ -93,8 +93,7 @@ class NumberedWeights {
     if (stored.array) {
       tensors_.push_back(&stored.array->info);
       const std::string_view last = steps.back();
-      std::size_t parsed = 0;
-      if (std::from_chars(last.begin(), last.end(), parsed).ec == std::errc() && std::to_string(parsed) == last) {
+      if (const auto parsed = parse_integer<std::size_t>(last); parsed && std::to_string(*parsed) == last) {
         number = parsed;
       }
       steps.pop_back();

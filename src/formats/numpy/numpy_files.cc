@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "codec/wire.h"
+#include "core/integers.h"
 #include "core/text.h"
 #include "formats/common/array_source.h"
 #include "formats/common/numpy_layout.h"
@@ -68,8 +68,9 @@ class Header {
     Shape shape;
     for (std::string_view size : sizes) {
       size.remove_suffix(size.ends_with('L') ? 1 : 0);  // A long of Python 2.
-      const auto [end, error] = std::from_chars(size.begin(), size.end(), shape.emplace_back());
-      require(error == std::errc() && end == size.end());
+      const std::optional<std::int64_t> number = parse_integer<std::int64_t>(size);
+      require(number.has_value());
+      shape.push_back(*number);
     }
     return shape;
   }

@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorkeep._arrays._adapters import is_nnx_variable, is_of, raw_value
+from tensorkeep.train._kinds import is_dataclass_instance
 
 _BUILT_IN = (collections.Counter, collections.OrderedDict, dict, list, tuple, set, frozenset)
 _FACTORIES = {kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple)}
@@ -108,7 +109,7 @@ class _Dataclass(Form):
     name = "dataclass"
 
     def fits(self, value: Any) -> bool:
-        return dataclasses.is_dataclass(value) and not isinstance(value, type)
+        return is_dataclass_instance(value)
 
     def parts(self, value: Any) -> Any:
         return {

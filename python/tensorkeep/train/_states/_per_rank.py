@@ -18,6 +18,7 @@ from tensorkeep import _native
 from tensorkeep._arrays._adapters import adapter_for, is_tensor, on_host
 from tensorkeep._errors import CorruptError, MismatchError, warn
 from tensorkeep.train._containers import unwatched
+from tensorkeep.train._kinds import SEQUENCES
 from tensorkeep.train._module import PRIVATE, Module, PythonState
 from tensorkeep.train._places import with_children
 from tensorkeep.train._states._flat import flatten, unflatten
@@ -95,7 +96,7 @@ def _items(container: Any) -> dict[Any, Any] | None:
         return {name: unwatched(vars(container)[name]) for name in names}
     if isinstance(container, dict):
         return dict(container)
-    if isinstance(container, list | tuple | deque):
+    if isinstance(container, SEQUENCES):
         return dict(enumerate(container))
     form = form_of(container)
     return form.parts(container) if form is not None and form.name in ("dataclass", "namespace") else None
@@ -130,7 +131,7 @@ def _state_of(live: Any) -> Any:
     states = {key: _state_of(item) for key, item in items.items()}
     if not isinstance(live, Module) and all(states[key] is item for key, item in items.items()):
         return live
-    return list(states.values()) if isinstance(live, list | tuple | deque) else states
+    return list(states.values()) if isinstance(live, SEQUENCES) else states
 
 
 def _plan(live: Any, state: Any) -> Callable[[], Any]:
@@ -146,8 +147,8 @@ def _plan(live: Any, state: Any) -> Callable[[], Any]:
     if isinstance(live, set) and isinstance(state, set):
         return _then(lambda: live.symmetric_difference_update(live ^ state), lambda: live)
     items, states = _items(live), _items(state)
-    is_sequence = isinstance(live, list | tuple | deque)
-    if items is None or states is None or is_sequence != isinstance(state, list | tuple | deque):
+    is_sequence = isinstance(live, SEQUENCES)
+    if items is None or states is None or is_sequence != isinstance(state, SEQUENCES):
         return lambda: state
     if not is_sequence and (absent := [key for key in items if key not in states]):
         raise MismatchError(f"the state that is stored for a {type(live).__name__} lacks {absent}")

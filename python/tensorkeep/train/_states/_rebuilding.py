@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorkeep._errors import Error, MismatchError, warn
+from tensorkeep.train._kinds import PRIMITIVES, SEQUENCES
 from tensorkeep.train._states._forms import FORMS, Form, NoTemplateError, form_of
 from tensorkeep.train._states._scalars import decode_scalar, imported_class
 from tensorkeep.train._states._state_json import (
@@ -21,7 +22,6 @@ from tensorkeep.train._states._state_json import (
 )
 
 Maker = Callable[[], Any]
-_SEQUENCES = (list, tuple, collections.deque)
 
 
 def holds_tensors(value: Any) -> bool:
@@ -30,11 +30,11 @@ def holds_tensors(value: Any) -> bool:
 
 def _parts_of(template: Any) -> tuple[Form | None, dict[Any, Any]]:
     """Its form, and its children by key or position."""
-    if template is None or type(template) in (bool, int, float, str) or is_leaf_tensor(template):
+    if type(template) in PRIMITIVES or is_leaf_tensor(template):
         return None, {}
     form = form_of(template)
     parts = template if form is None else form.parts(template)
-    return form, dict(enumerate(parts)) if isinstance(parts, _SEQUENCES) else parts if isinstance(parts, dict) else {}
+    return form, dict(enumerate(parts)) if isinstance(parts, SEQUENCES) else parts if isinstance(parts, dict) else {}
 
 
 class Rebuilder:

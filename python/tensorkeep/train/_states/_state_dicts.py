@@ -17,6 +17,7 @@ from tensorkeep._arrays._dtensor import is_dtensor
 from tensorkeep._arrays._torch import blank_like, dtype_name, is_torch_tensor
 from tensorkeep._errors import CorruptError, Error, MismatchError
 from tensorkeep._types import Array
+from tensorkeep.train._kinds import CONTAINERS, items_of
 from tensorkeep.train._states._rebuilding import Maker, Rebuilder
 from tensorkeep.train._states._state_json import Layout, Path, StoredTensor, take_apart
 from tensorkeep.train._stored import StoredObject
@@ -254,6 +255,6 @@ class State:
 
 
 def _has_plain_values(state: Any) -> bool:
-    if isinstance(state, dict | list | tuple):
-        return any(map(_has_plain_values, state.values() if isinstance(state, dict) else state))
+    if isinstance(state, CONTAINERS):
+        return any(map(_has_plain_values, items_of(state)))
     return not is_tensor(state)

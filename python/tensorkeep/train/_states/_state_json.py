@@ -14,6 +14,7 @@ from tensorkeep._arrays._adapter import Traits
 from tensorkeep._arrays._adapters import adapter_for, is_nnx_variable
 from tensorkeep._arrays._torch import dtype_name, is_torch_tensor, torch_dtype
 from tensorkeep._errors import CorruptError, UnsupportedError, warn
+from tensorkeep.train._kinds import PRIMITIVES
 from tensorkeep.train._states._forms import Form, form_of
 from tensorkeep.train._states._scalars import encode_scalar, reference_to
 
@@ -125,7 +126,7 @@ class _Encoder:
 
     def encode(self, value: Any, path: Path) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str):
+        if kind in PRIMITIVES:
             return value
         if kind is list:
             return self._items(value, path)
