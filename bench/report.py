@@ -1,6 +1,7 @@
 """Shows the results: on the terminal, and in the chart, docs/performance.md and the README.
 
-Run by itself, it redraws those three from docs/performance.csv and measures nothing.
+Run by itself, it redraws those three from docs/performance.csv and measures nothing. With --check it only says whether
+the two pages agree with the data.
 """
 
 import collections
@@ -8,6 +9,7 @@ import importlib.metadata
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -203,4 +205,7 @@ def redraw() -> None:
 
 
 if __name__ == "__main__":
-    redraw()
+    if sys.argv[1:] != ["--check"]:
+        redraw()
+    elif stale := [path.name for path, text in pages(results.read(DATA)).items() if text != path.read_text()]:
+        sys.exit(f"The figures in {' and '.join(stale)} are not those of {DATA.name}; run: python bench/report.py")

@@ -16,13 +16,17 @@ namespace {
 
 constexpr const char* kPathHelp =
     R"(PATH is whatever you have at hand: a prefix such as run/model.ckpt-7, any one file of a
-checkpoint, a training folder (meaning its latest checkpoint), a SavedModel, or safetensors.
+checkpoint, a training folder (meaning its latest checkpoint), a SavedModel, safetensors, a file
+of Keras, PyTorch, NumPy or TensorFlow Lite, or an archive with one of these.
 
 Examples:
-  tensorkeep ls run                           list the latest checkpoint in a folder
-  tensorkeep verify run/model.ckpt-7          check every byte
+  tensorkeep ls model.keras                   list the tensors of any weights file
   tensorkeep cat run dense/kernel --slice :2  print the first two rows of a tensor
-  tensorkeep convert run model.safetensors    export it
+  tensorkeep verify run/model.ckpt-7          check every byte, and explain what is wrong
+  tensorkeep history run --stats              find where training blew up
+  tensorkeep diff last.pt model.safetensors   compare two files of any format
+  tensorkeep convert run model.safetensors --strip-optimizer
+                                              export the weights of the latest checkpoint
 
 Exit status: 0 fine; 1 a checkpoint is missing, damaged or different, or storage failed;
 2 a wrong call. 'tensorkeep SUBCOMMAND --help' describes one subcommand.)";
@@ -105,7 +109,8 @@ Subcommands all_subcommands() {
 }
 
 int parse_and_run(const std::vector<std::string>& arguments) {
-  CLI::App parser("Reads, checks and converts TensorFlow checkpoints, without TensorFlow.", "tensorkeep");
+  CLI::App parser("Reads, checks and converts checkpoints and weights files, with no framework installed.",
+                  "tensorkeep");
   parser.set_version_flag("--version", "tensorkeep " TENSORKEEP_VERSION, "Print the version and exit");
   parser.require_subcommand(0, 1);
   parser.get_formatter()->label("REQUIRED", "");

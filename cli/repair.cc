@@ -149,7 +149,7 @@ Example:
 class TidySubcommand : public Subcommand {
  public:
   About about() const override {
-    return {"tidy", "Clear what dead saves left in a folder, and repair its state file",
+    return {"tidy", "Clear what interrupted saves left in a folder, and repair its state file",
             R"(Changes nothing without --apply. It never touches a running save or a whole checkpoint.
 
 Examples:
@@ -160,9 +160,10 @@ Examples:
   void declare(Arguments& arguments) override {
     arguments.option("FOLDER", "FOLDER", folder_, "The training folder");
     arguments.flag("--apply", options_.apply, "Do it, instead of only showing it");
-    arguments.option("--older-than", "MINUTES", older_than_,
-                     fmt::format("A save with no lock, such as TensorFlow's, is dead after this long (default: {})",
-                                 options_.older_than_minutes));
+    arguments.option(
+        "--older-than", "MINUTES", older_than_,
+        fmt::format("A save with no lock, such as TensorFlow's, counts as interrupted after this long (default: {})",
+                    options_.older_than_minutes));
   }
 
   int run(const IoOptions& io) override {

@@ -1,7 +1,12 @@
-"""TensorFlow checkpoints without TensorFlow.
+"""Checkpoints and weights files of TensorFlow, Keras, PyTorch and NumPy, with no framework installed.
 
-`save`, `load` and `open` move arrays to and from checkpoints. `tensorkeep.train` has the Saver, object checkpoints and
-CheckpointManager.
+    import tensorkeep as tk
+
+    arrays = tk.load("model.keras")  # or a TensorFlow checkpoint, safetensors, .pt, .h5, .npz, ...
+    tk.save("export/model", arrays)  # a checkpoint that TensorFlow reads
+
+`open` reads parts of tensors. `verify`, `diff`, `convert` and `history` do what the `tensorkeep` command does.
+`tensorkeep.train` saves and resumes training runs.
 """
 
 from tensorkeep import _native

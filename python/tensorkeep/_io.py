@@ -110,7 +110,8 @@ def open(path: StrPath, *, verify_partial_reads: bool = True, threads: int | Non
 
     Args:
         path: A prefix, any one file of a checkpoint, a V1 shard pattern, a training folder (meaning its latest
-            checkpoint), a SavedModel, or safetensors. It may be a URL that fsspec can open.
+            checkpoint), a SavedModel, safetensors, a file of Keras, PyTorch, NumPy or TensorFlow Lite, a frozen graph,
+            or an archive with one of these. It may be a URL that fsspec can open.
         verify_partial_reads: TensorFlow stores one checksum for a whole tensor, so the first read of a part has to
             stream all of it. False reads only the part, unchecked. Large tensors that tensorkeep wrote have finer
             checksums, and are checked either way.

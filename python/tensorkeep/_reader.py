@@ -52,7 +52,7 @@ class Reader(Mapping[str, Array]):
 
     @property
     def format(self) -> str:
-        """One of "v1", "v2" and "safetensors"."""
+        """Such as "v2", "safetensors", "keras" or "pytorch". For an archive, the format of what it holds."""
         return self._format
 
     def info(self, name: str) -> TensorInfo:
@@ -115,6 +115,7 @@ class Reader(Mapping[str, Array]):
         self._native = self._names = None
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Reads the tensor, or gives `default` if there is no such name. A missing file still raises."""
         # The inherited one would take a missing data file, which is a KeyError too, for a missing name.
         return self.read(name) if name in self else default
 

@@ -66,6 +66,7 @@ class CheckpointIO(_CheckpointIO):  # type: ignore[misc]
                 sys.modules[name].CheckpointIO.register(CheckpointIO)
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: StrPath, storage_options: Any = None) -> None:
+        """Writes `path` as one safetensors file, whatever its ending. `storage_options` must be None."""
         if storage_options is not None:
             raise TypeError("tensorkeep's CheckpointIO takes no storage_options")
         with about(os.fspath(path)):
@@ -87,6 +88,7 @@ class CheckpointIO(_CheckpointIO):  # type: ignore[misc]
                 return unflatten(document, tensors)
 
     def remove_checkpoint(self, path: StrPath) -> None:
+        """Deletes the file, if it is there."""
         filesystem, name = importlib.import_module("fsspec.core").url_to_fs(os.fspath(path))
         if filesystem.exists(name):
             filesystem.rm_file(name)
@@ -100,6 +102,7 @@ class RandomState(_Callback):  # type: ignore[misc]
     """
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Adds every rank's generators to the checkpoint. Lightning calls it."""
         torch = sys.modules["torch"]
         state = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
         if pl_module.device.type != "cpu":
@@ -110,6 +113,7 @@ class RandomState(_Callback):  # type: ignore[misc]
         checkpoint["random_states"] = states
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Gives this rank's generators their stored state. Lightning calls it."""
         states = checkpoint.get("random_states", [])
         if len(states) != trainer.world_size:
             warn(

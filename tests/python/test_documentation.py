@@ -1,6 +1,7 @@
 """What the docs and the first examples show is true."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -24,10 +25,56 @@ def test_the_python_on_a_page_runs_from_top_to_bottom(request, tmp_path, page):
     assert result.returncode == 0, result.stderr
 
 
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", without_code(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def without_code(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", without_code(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_command_takes_every_command_line_that_is_shown(command, tmp_path):
+    """The files that they name are not there, so most fail, but never for their subcommand or options."""
+    overview = command("--help").stdout
+    subcommands = re.findall(r"^  ([a-z]+)  ", overview, re.MULTILINE)
+    texts = [overview, *(command(name, "--help").stdout for name in subcommands), *(page.read_text() for page in PAGES)]
+    lines = {line for text in texts for line in re.findall(r"^(?:\$ |  )?tensorkeep ([a-z]+ .*?)(?:  |$)", text, re.M)}
+    # Neither a sentence that starts with the project's name, nor a synopsis, nor a URL.
+    calls = [line for line in lines if line.split()[0] in subcommands and not re.search(r" [A-Z]{3}|\[-|://", line)]
+    assert len(calls) > 50
+    for call in calls:
+        assert "--help'" not in command(*shlex.split(call, comments=True), cwd=tmp_path).stderr, call
+    assert "--help'" in command("ls", "run", "--no-such-option", cwd=tmp_path).stderr
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_python_reference_is_what_the_docstrings_say():
+    call = [sys.executable, ROOT / "scripts" / "write_reference.py", "--check"]
+    result = subprocess.run(call, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_published_figures_are_those_of_the_benchmarks_data():
+    call = [sys.executable, ROOT / "bench" / "report.py", "--check"]
+    result = subprocess.run(call, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("language", ["c++", "python"])

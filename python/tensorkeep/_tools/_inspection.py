@@ -104,14 +104,14 @@ def salvage(source: StrPath, destination: StrPath, *, force: bool = False, threa
 
 
 def tidy(folder: StrPath, *, apply: bool = False, older_than_minutes: float | None = None) -> list[TidyStep]:
-    """Finds what dead saves left in a folder, and what its state file gets wrong.
+    """Finds what interrupted saves left in a folder, and what its state file gets wrong.
 
     It never touches a running save or a whole checkpoint.
 
     Args:
         folder: The training folder.
         apply: Remove the leftovers and repair the state file. False changes nothing.
-        older_than_minutes: TensorFlow takes no lock, so its save counts as dead only once its files have rested this
+        older_than_minutes: TensorFlow takes no lock, so its save counts as over only once its files have rested this
             long. The default is 15.
     """
     return [TidyStep(*fields) for fields in _native.tidy(folder, apply, older_than_minutes)]

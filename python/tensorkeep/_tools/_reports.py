@@ -37,6 +37,8 @@ class ListedTensor(TensorInfo):
 
 @dataclass(frozen=True)
 class Total:
+    """The sums over some tensors of a listing."""
+
     tensors: int
     elements: int
     nbytes: int
@@ -49,8 +51,10 @@ class Listing:
     path: str
     format: str
     tensors: dict[str, ListedTensor]
+    """By the key under which each is stored."""
     total: Total
     by_role: dict[str, Total]
+    """Empty unless `roles` was asked for."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,9 @@ class Salvage:
     path: str
     """What was written."""
     source: Verification
+    """What `verify` found in the source."""
     lost: list[str]
+    """The keys of the tensors that were not written."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,9 @@ class TensorDifference:
     """A tensor on which two checkpoints disagree. The numbers are None where the values cannot be compared."""
 
     a: TensorInfo | None
+    """None if only the second checkpoint has it."""
     b: TensorInfo | None
+    """None if only the first has it."""
     differing: int | None = None
     """How many elements do not agree."""
     largest: float | None = None
@@ -143,6 +151,7 @@ class Diff:
 
     differences: dict[str, TensorDifference]
     agreeing: int
+    """How many tensors agree."""
     largest: float
     """The largest |a − b| in any tensor, those that agree included."""
     skipped: int = 0
@@ -163,5 +172,6 @@ class Average:
     path: str
     sources: list[str]
     averaged: int
+    """How many tensors are means."""
     copied: int
     """How many tensors were taken from the last source."""

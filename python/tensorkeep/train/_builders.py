@@ -92,6 +92,7 @@ class BulkSaverBuilder(BaseSaverBuilder):
     def bulk_restore(
         self, filename: str, saveables: Sequence[SaveableObject], preferred_shard: int, restore_sequentially: bool
     ) -> list[Array]:
+        """One array for each spec of the saveables, all fetched by one read."""
         return _read(filename, saveables)
 
 

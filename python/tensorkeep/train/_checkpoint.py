@@ -195,7 +195,7 @@ class Checkpoint(Module):
 
         Args:
             file_prefix: Missing folders are made.
-            object_map: Objects and their stand-ins. Ids and keys come from the first, values and names from the second.
+            object_map: Pairs of an object and its replacement. The first gives the key, and the second the value.
             metadata: Anything that JSON can hold. It is stored in the checkpoint, and `history` shows it.
             asynchronous: Return as soon as the values are copied, and write them on another thread. A failure is raised
                 by `wait` or by the next save or restore. If none of those comes it is printed, and unless a later save

@@ -126,7 +126,7 @@ class CheckpointManager:
 
     @property
     def checkpoints(self) -> list[str]:
-        """Oldest first. The best and the pinned are among them; those spared for good are not."""
+        """Oldest first. The best and the pinned are among them; those kept by the hour are not."""
         return list(self._core.view()[1])
 
     @property
@@ -136,6 +136,7 @@ class CheckpointManager:
 
     @property
     def pinned_checkpoints(self) -> list[str]:
+        """Those that `pin` keeps from retention."""
         return list(self._core.view()[3])
 
     @property

@@ -22,7 +22,7 @@ class CheckpointState:
     all_model_checkpoint_timestamps: list[float]
     """When each of those was saved, in Unix seconds; or empty."""
     last_preserved_timestamp: float
-    """When the last checkpoint that is spared for good was saved; 0 if not recorded."""
+    """When the last checkpoint that is kept by the hour was saved; 0 if not recorded."""
 
 
 def get_checkpoint_state(checkpoint_dir: StrPath, latest_filename: str | None = None) -> CheckpointState | None:
@@ -78,7 +78,7 @@ def update_checkpoint_state(
 
 
 def checkpoint_exists(checkpoint_prefix: StrPath) -> bool:
-    """Whether a V1 or V2 checkpoint is there with all its files. Tensor data is not read."""
+    """Whether a checkpoint of any format is there with all its files. Tensor data is not read."""
     return _native.checkpoint_exists(checkpoint_prefix)
 
 

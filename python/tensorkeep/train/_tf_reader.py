@@ -80,6 +80,7 @@ class CheckpointReader:
         return {name: _dtype_named(self._native.describe(name)[0]) for name in self._native.names()}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
+        """Whether a tensor is stored under exactly this key."""
         return _as_text(tensor_str) in self._native
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:

@@ -27,6 +27,7 @@ class VocabInfo:
     """How many rows follow those of the tokens."""
     old_vocab: StrPath
     old_vocab_size: int = -1
+    """How many tokens of the old vocabulary count; -1 for all."""
     backup_initializer: Callable[[tuple[int, ...]], ArrayLike] | None = None
     """Given a shape, returns the rows that have no old one, in order. By default they are zero."""
     axis: int = 0
