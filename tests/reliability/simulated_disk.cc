@@ -73,6 +73,8 @@ class SimulatedDisk::Output : public WritableFile {
     });
   }
 
+  std::string version() const override { return std::to_string(inode_); }
+
  private:
   SimulatedDisk& disk_;
   std::string path_;
@@ -138,6 +140,16 @@ std::vector<std::string> SimulatedDisk::list(const std::string& folder) {
   std::vector<std::string> names;
   take({"list", folder}, [&] { names = state_.list(folder); });
   return names;
+}
+
+std::optional<std::vector<ListedFile>> SimulatedDisk::list_with_status(const std::string& folder) {
+  std::vector<ListedFile> files;
+  take({"list", folder}, [&] {
+    for (const std::string& name : state_.list(folder)) {
+      files.push_back({name, status_of(require(join_path(folder, name)))});
+    }
+  });
+  return files;
 }
 
 std::unique_ptr<ReadableFile> SimulatedDisk::open(const std::string& path) {

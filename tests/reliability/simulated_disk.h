@@ -59,6 +59,7 @@ class SimulatedDisk : public Storage {
   StorageTraits traits() const override;
   std::optional<FileStatus> status(const std::string& path) override;
   std::vector<std::string> list(const std::string& folder) override;
+  std::optional<std::vector<ListedFile>> list_with_status(const std::string& folder) override;
   std::unique_ptr<ReadableFile> open(const std::string& path) override;
   std::unique_ptr<WritableFile> create(const std::string& path, std::uint64_t size, bool durable) override;
   void remove(const std::string& path) override;

@@ -101,6 +101,8 @@ std::vector<Scenario> training_scenarios() {
       training_scenario("manager with retention", kKept, by_manager({}), true),
       training_scenario("manager with retention, object store", kKept, by_manager({}), true, DiskKind::kObjectStore),
       training_scenario("manager in the background, keeping the best", kKept + 1, by_manager(in_background, 0.5), true),
+      training_scenario("manager keeping the best, object store", kKept + 1, by_manager({.keep_best = 1}, 0.5), true,
+                        DiskKind::kObjectStore),
   };
 }
 
