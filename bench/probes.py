@@ -83,6 +83,15 @@ def write_trial(setting: Setting, size: int, synced: bool) -> Trial:
     return _fastest(run, [(2 * MIB, CORES, False), *others], after=lambda: empty_folder(setting.folder))
 
 
+def hash_trial(setting: Setting, size: int) -> Trial:
+    memory = _random_memory(size)
+
+    def run(block: int) -> None:
+        _call("probe_hash", _address(memory), len(memory), block, CORES)
+
+    return _fastest(run, [(block,) for block in (16 * KIB, 64 * KIB, 256 * KIB)])
+
+
 def mapped_trial(setting: Setting, size: int) -> Trial:
     path = _stored_file(setting, size)
 

@@ -63,10 +63,12 @@ Examples:
     print(R"({"checkpoints": [)");
     for (const HistoryEntry& entry : entries) {
       print(fmt::format(
-          R"({}  {{"path": {}, "step": {}, "time": {}, "bytes": {}, "metric": {}, "pinned": {}, "metadata": {}{}}})",
+          R"({}  {{"path": {}, "step": {}, "time": {}, "bytes": {}, "metric": {}, "pinned": {}, "metadata": {}, )"
+          R"("own_bytes": {}, "shared_bytes": {}{}}})",
           &entry == entries.data() ? "\n" : ",\n", json_string(without_credentials(entry.path)),
           entry.step ? std::to_string(*entry.step) : "null", json_number(entry.time), entry.bytes,
           optional_as_json(entry.metric), entry.pinned, entry.metadata.empty() ? "null" : entry.metadata,
+          entry.bytes - entry.shared_bytes, entry.shared_bytes,
           options_.statistics ? R"(, "statistics": )" + weight_statistics_as_json(entry.statistics) : ""));
     }
     print("]}\n");

@@ -29,6 +29,9 @@ void print_problem(const Problem& problem, bool name_tensors) {
   if (name_tensors && problem.tensors.size() > kMostNamed) {
     print_line(fmt::format("    and {} more, which --json lists", problem.tensors.size() - kMostNamed));
   }
+  for (const std::string& other : problem.shared_with) {
+    print_line(fmt::format("  {} shares the file, and has the same damage", path_to_print(other)));
+  }
 }
 
 void print_unchecked(const Verification& report) {
@@ -92,11 +95,11 @@ Examples:
                       report.problems.empty(), report.tensors, report.intact, report.intact_bytes, report.unchecked));
     for (const Problem& problem : report.problems) {
       print(fmt::format(R"({}  {{"kind": "{}", "file": {}, "description": {}, "next_step": {}, "tensors": {}, )"
-                        R"("readable_names": {}}})",
+                        R"("readable_names": {}, "shared_with": {}}})",
                         &problem == report.problems.data() ? "\n" : ",\n", problem_kind_name(problem.kind),
                         json_string(without_credentials(problem.file)), json_string(problem.description),
                         json_string(problem.next_step), json_strings(problem.tensors),
-                        json_strings(problem.readable_names)));
+                        json_strings(problem.readable_names), json_strings(problem.shared_with)));
     }
     print("]}\n");
   }

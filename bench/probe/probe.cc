@@ -5,12 +5,17 @@
 #include <isa-l/crc.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <thread>
 #include <vector>
+
+#ifdef TENSORKEEP_XXHASH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
 
 namespace {
 
@@ -74,6 +79,13 @@ bool probe_write(const char* path, unsigned char* memory, std::size_t size, std:
   const bool succeeded = fallocate(file, 0, 0, static_cast<off_t>(size)) == 0 &&
                          for_each_block(size, block, threads, write_block) && (!synced || fsync(file) == 0);
   return close(file) == 0 && succeeded;
+}
+
+/// No file: only the CRC and the XXH3-128 of each block.
+bool probe_hash(unsigned char* memory, std::size_t size, std::size_t block, int threads) {
+  return for_each_block(size, block, threads, [&](std::size_t offset, std::size_t length) {
+    return checksum(memory + offset, length) && XXH3_128bits(memory + offset, length).low64 != 0;
+  });
 }
 
 /// `memory` is a fresh mapping of the file.

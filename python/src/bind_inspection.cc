@@ -56,7 +56,8 @@ nb::tuple verification_fields(const Verification& report) {
     return nb::make_tuple(problem_kind_name(problem.kind), path_to_python(problem.file),
                           name_to_python(problem.description), name_to_python(problem.next_step),
                           list_of_converted(problem.tensors, name_to_python),
-                          list_of_converted(problem.readable_names, name_to_python));
+                          list_of_converted(problem.readable_names, name_to_python),
+                          list_of_converted(problem.shared_with, path_to_python));
   };
   return nb::make_tuple(path_to_python(report.path), format_name(report.format), report.tensors, report.intact,
                         report.intact_bytes, report.unchecked, list_of_converted(report.problems, problem_fields));
@@ -151,7 +152,8 @@ nb::list call_history(nb::handle folder, bool statistics, nb::handle html, bool 
   const HistoryOptions options{io_options(threads), statistics, html.is_none() ? "" : path_from_python(html), force};
   return list_of_converted(without_gil([&] { return history(typed, options); }), [](const HistoryEntry& entry) {
     return nb::make_tuple(path_to_python(entry.path), entry.step, entry.time, entry.bytes, entry.metric, entry.pinned,
-                          name_to_python(entry.metadata), weight_statistics_fields(entry.statistics));
+                          name_to_python(entry.metadata), weight_statistics_fields(entry.statistics),
+                          entry.shared_bytes);
   });
 }
 

@@ -33,6 +33,9 @@ train::CheckpointOptions checkpoint_options(nb::handle given) {
   if (const nb::object group = given.attr("group"); !group.is_none()) {
     options.write.group = nb::cast<std::shared_ptr<Collective>>(group);
   }
+  if (const nb::object base = given.attr("base"); !base.is_none()) {
+    options.write.base = path_from_python(base);
+  }
   for (const nb::handle callback : given.attr("write_callbacks")) {
     options.write_callbacks.emplace_back(
         guarded_callback(callback, [](nb::handle call, const std::string& prefix) { call(path_to_python(prefix)); }));
@@ -63,7 +66,8 @@ train::ManagerOptions manager_options(nb::handle given) {
       .higher_is_better = option_of<bool>(given, "higher_is_better"),
       .checkpoint_name = path_from_python(given.attr("checkpoint_name")),
       .checkpoint_interval = option_of<std::optional<std::int64_t>>(given, "checkpoint_interval"),
-      .save = checkpoint_options(given.attr("save"))};
+      .save = checkpoint_options(given.attr("save")),
+      .incremental = option_of<bool>(given, "incremental")};
   if (const nb::object step = given.attr("step_counter"); !step.is_none()) {
     options.step_counter = guarded_callback(step, [](nb::handle call) { return nb::cast<std::int64_t>(call()); });
   }

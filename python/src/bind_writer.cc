@@ -51,7 +51,7 @@ std::uint64_t add_python_tensors(Writer& writer, const std::string& path, const 
 
 nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::callable& pieces_of,
                        std::optional<std::string_view> format, int shards, std::uint64_t max_shard_bytes, bool durable,
-                       std::shared_ptr<Collective> group, std::optional<int> threads) {
+                       std::shared_ptr<Collective> group, std::optional<int> threads, nb::handle base) {
   const std::string target = path_from_python(path);
   const bool together = group != nullptr;
   const Format chosen = destination_format(target, format ? std::optional(parse_format(*format)) : std::nullopt);
@@ -60,7 +60,8 @@ nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::calla
                          .shards = shards,
                          .max_shard_bytes = max_shard_bytes,
                          .durable = durable,
-                         .group = std::move(group)});
+                         .group = std::move(group),
+                         .base = base.is_none() ? "" : path_from_python(base)});
   std::vector<InputArray> arrays;
   std::uint64_t bytes = 0;
   try {
@@ -85,7 +86,7 @@ void bind_writer(nb::module_& module) {
   });
   module.def("save", save_tensors, nb::arg("path"), nb::arg("tensors"), nb::arg("pieces_of"), nb::arg("format").none(),
              nb::arg("shards"), nb::arg("max_shard_bytes"), nb::arg("durable"), nb::arg("group").none(),
-             nb::arg("threads").none());
+             nb::arg("threads").none(), nb::arg("base").none());
 }
 
 }  // namespace tensorkeep::python

@@ -30,6 +30,7 @@ def save(
     max_shard_bytes: int | None = None,
     group: Any = None,
     threads: int | None = None,
+    base: StrPath | None = None,
 ) -> str:
     """Writes `tensors` as one checkpoint, and returns the path that opens it.
 
@@ -47,8 +48,11 @@ def save(
         max_shard_bytes: The largest size of a data file, instead of their number.
         group: An mpi4py communicator or a torch process group, all of whose ranks make this call together.
         threads: The most threads to use. By default TENSORKEEP_THREADS, or one for each usable processor.
+        base: An older V2 checkpoint. Its data files are reused as far as they hold what is being saved, and become
+            read-only. The new checkpoint is whole all the same. It excludes `shards`.
 
     Raises:
+        NotFoundError: There is no checkpoint at `base`.
         InvalidArgumentError: A name is empty, or slices overlap or leave a hole.
         UnsupportedError: The format cannot hold a value.
         IoError: Storage failed, or another save to `path` is running.
@@ -62,7 +66,7 @@ def save(
     collective = as_collective(group)
     started = time.monotonic()
     saved, size = _native.save(
-        path, by_name, _pieces_to_save, format, shards or 0, max_shard_bytes or 0, durable, collective, threads
+        path, by_name, _pieces_to_save, format, shards or 0, max_shard_bytes or 0, durable, collective, threads, base
     )
     log_blocking_save(saved, size, started)
     return str(saved)

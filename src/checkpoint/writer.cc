@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "engine/write/write_plan.h"
 #include "folder/commit.h"
+#include "folder/shared_files.h"
 #include "formats/table.h"
 #include "group/group_writer.h"
 #include "storage/files.h"
@@ -34,6 +35,16 @@ void check_write_options(const std::string& path, const WriteOptions& options) {
   if (const FormatWriter& writer = writer_of(options.format); options.group && !writer.holds_objects) {
     throw InvalidArgumentError(
         fmt::format("{}: a group of processes can write only V2, not {}", path, format_name(options.format)));
+  }
+  if (options.incremental || !options.base.empty()) {
+    if (!writer_of(options.format).reuses_files) {
+      throw InvalidArgumentError(
+          fmt::format("{}: only V2 can be saved incrementally, not {}", path, format_name(options.format)));
+    }
+    if (options.shards != 0) {
+      throw InvalidArgumentError(fmt::format(
+          "{}: an incremental save chooses the number of shards itself; give their largest size instead", path));
+    }
   }
   if (!options.metadata.empty() && !writer_of(options.format).holds_metadata) {
     throw UnsupportedError(fmt::format("{}: {} cannot hold metadata", path, format_name(options.format)));
@@ -75,6 +86,7 @@ std::string write_alone(WritePlan plan) {
                    refuse_holes(plan.items);
                  }
                });
+  resolve_base(plan);
   const std::shared_ptr<Storage> storage = plan.storage;
   const Format format = plan.options.format;
   Commit commit(*storage, plan.path, format, plan.options.durable);

@@ -204,6 +204,17 @@ void ListedStorage::remove(const std::string& path) {
   }
 }
 
+bool ListedStorage::share(const std::string& from, const std::string& to, const std::string& like, bool durable) try {
+  const bool is_shared = store_->share(from, to, like, durable);
+  if (is_shared && holds(to)) {
+    note_written(to, {});
+  }
+  return is_shared;
+} catch (...) {
+  look_again();
+  throw;
+}
+
 std::unique_ptr<StorageLock> ListedStorage::try_lock(const std::string& path) {
   return watch(path, store_->try_lock(path));
 }

@@ -51,12 +51,17 @@ class ListedStorage final : public Storage {
   std::unique_ptr<ReadableFile> open(const std::string& path) override;
   std::unique_ptr<WritableFile> create(const std::string& path, std::uint64_t size, bool durable) override;
   void remove(const std::string& path) override;
+  bool share(const std::string& from, const std::string& to, const std::string& like, bool durable) override;
   std::unique_ptr<StorageLock> try_lock(const std::string& path) override;
   std::unique_ptr<StorageLock> try_lock_at_once(const std::string& path) override;
   bool is_locked(const std::string& path) override;
   void make_folder(const std::string& path) override { store_->make_folder(path); }
   void sync_folder(const std::string& folder) override { store_->sync_folder(folder); }
   std::string canonical(const std::string& path) override { return store_->canonical(path); }
+  std::string stored_at(const std::string& path) override { return store_->stored_at(path); }
+  void copy_write_permissions(const std::string& from, const std::string& to) override {
+    store_->copy_write_permissions(from, to);
+  }
   void copy_permissions(const std::string& from, const std::string& to) override { store_->copy_permissions(from, to); }
 
  private:

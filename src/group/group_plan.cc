@@ -46,7 +46,7 @@ RankShare decode_rank_share(std::string_view message, int rank, std::size_t offe
   return share;
 }
 
-GroupPlan::GroupPlan(std::vector<std::string> offers) : ranks_(offers.size()) {
+GroupPlan::GroupPlan(std::vector<std::string> offers, bool is_steady) : ranks_(offers.size()), is_steady_(is_steady) {
   read_offers(offers);
   std::ranges::sort(tensors_, {}, &OfferedTensor::name);
   std::vector<Replicas> replicated;
@@ -128,7 +128,7 @@ std::vector<std::span<const GroupPlan::OfferedPiece>> GroupPlan::distinct_boxes(
 void GroupPlan::assign(const OfferedPiece& piece, std::size_t entry) {
   entries_[entry].slice = &piece.slice;
   ranks_[piece.rank].entries[piece.position] = entry;
-  ranks_[piece.rank].load += piece.bytes;
+  ranks_[piece.rank].load += is_steady_ && piece.bytes <= kSmallReplicaBytes ? 0 : piece.bytes;
 }
 
 void GroupPlan::spread(std::vector<Replicas> replicated) {
@@ -143,13 +143,21 @@ void GroupPlan::spread(std::vector<Replicas> replicated) {
 }
 
 void GroupPlan::number_shards() {
-  for (RankWork& work : ranks_) {
-    if (std::ranges::any_of(work.entries, [](std::size_t entry) { return entry != kNotWritten; })) {
-      work.shard = shards_++;
-    }
+  std::vector<int> counts;
+  for (const RankWork& work : ranks_) {
+    counts.push_back(std::ranges::any_of(work.entries, [](std::size_t entry) { return entry != kNotWritten; }) ? 1 : 0);
   }
-  if (shards_ == 0) {
-    ranks_[0].shard = shards_++;
+  if (std::ranges::count(counts, 1) == 0) {
+    counts[0] = 1;
+  }
+  set_shard_counts(counts);
+}
+
+void GroupPlan::set_shard_counts(std::span<const int> counts) {
+  shards_ = 0;
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    ranks_[rank].shard = counts[rank] > 0 ? std::optional(shards_) : std::nullopt;
+    shards_ += counts[rank];
   }
   if (shards_ > limits::kShards) {
     throw UnsupportedError(fmt::format("{} shards are past the limit of {}", shards_, limits::kShards));
@@ -179,7 +187,7 @@ void GroupPlan::add_receipt(int rank, std::string_view receipt) {
     if (piece == pieces.end()) {
       throw CorruptError("a message between ranks is cut short");
     }
-    piece->file = ranks_[rank].shard.value_or(0);
+    piece->file += ranks_[rank].shard.value_or(0);
     entries_[entry].piece = std::move(*piece++);
   }
 }

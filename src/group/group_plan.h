@@ -37,15 +37,20 @@ RankShare decode_rank_share(std::string_view message, int rank, std::size_t offe
 class GroupPlan {
  public:
   /// `offers` are in rank order. Throws InvalidArgumentError if the pieces of a tensor disagree on its dtype or shape,
-  /// overlap or leave a gap, and UnsupportedError past a limit.
-  explicit GroupPlan(std::vector<std::string> offers);
+  /// overlap or leave a gap, and UnsupportedError past a limit. With `is_steady`, small pieces count for no load:
+  /// their sizes vary from save to save, which must not move the large ones to other ranks and so to other files.
+  explicit GroupPlan(std::vector<std::string> offers, bool is_steady = false);
   GroupPlan(const GroupPlan&) = delete;
   GroupPlan& operator=(const GroupPlan&) = delete;
 
   /// At least 1.
   int shards() const { return shards_; }
 
+  /// The first, if it has several.
   std::optional<int> shard_of(int rank) const { return ranks_[rank].shard; }
+
+  /// Gives each rank that has a shard as many as `counts` says.
+  void set_shard_counts(std::span<const int> counts);
 
   /// At most one bit for each piece offered.
   std::string encode_rank_shares() const;
@@ -97,6 +102,7 @@ class GroupPlan {
   std::vector<RankWork> ranks_;
   std::vector<format::BundleEntry> entries_;
   int shards_ = 0;
+  bool is_steady_;
 };
 
 }  // namespace tensorkeep

@@ -5,40 +5,22 @@
 #include <algorithm>
 #include <set>
 
-#include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "folder/commit.h"
+#include "folder/shared_files.h"
 #include "formats/file_names.h"
 #include "formats/v2/bundle_writer.h"
+#include "formats/v2/incremental_files.h"
 #include "group/group_plan.h"
 #include "group/group_round.h"
 #include "group/messages.h"
+#include "group/rank_shards.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::string_view kMustShareFolder = "all ranks must save to one folder that they share";
-
-/// Tells a file from others of its name, and is the same on every machine that sees it. An inode's number is not, so on
-/// a file system it rests on samples of the contents.
-std::string shard_fingerprint(Storage& storage, const std::string& path) try {
-  const std::unique_ptr<ReadableFile> file = storage.open(path);
-  const FileStatus& status = file->status();
-  if (!storage.traits().is_file_system && !status.version.empty()) {
-    return fmt::format("{} {}", status.size, status.version);
-  }
-  const std::uint64_t sample = std::min<std::uint64_t>(status.size, kPageBytes);
-  std::uint32_t crc = 0;
-  for (const std::uint64_t offset : {std::uint64_t{0}, (status.size - sample) / 2, status.size - sample}) {
-    crc = crc32c(read_range(*file, offset, sample), crc);
-  }
-  return fmt::format("{} {}", status.size, crc);
-} catch (const NotFoundError&) {
-  throw IoError(fmt::format("{}: it was removed during the save, as by a rank that gave up", path));
-}
 
 /// No slices add up to a tensor without elements, so whoever holds one of them offers that tensor whole, once.
 void offer_empty_tensors_whole(std::vector<WriteItem>& items) {
@@ -70,20 +52,31 @@ void check_own_pieces(const std::vector<WriteItem>& items) {
 ///   plan:   rank 0 checks what the ranks hold, locks the prefix and shares the work out;
 ///   write:  each rank writes its shard, and rank 0 checks that it sees them all;
 ///   commit: every rank has shown that it is still there, and rank 0 publishes the index.
+/// An incremental save locks the prefix only in a round of its own after the first, in which each rank compares its
+/// share with the base and says how many shards that makes.
 class GroupSave {
  public:
   explicit GroupSave(WritePlan plan) : plan_(std::move(plan)), group_(*plan_.options.group) {}
 
   std::string run(const std::exception_ptr& local_failure) {
-    const std::string orders = run_round(
-        group_, "planning a save", [&] { return make_offer(local_failure); },
+    std::string orders = run_round(
+        group_, plan_.is_incremental() ? "planning an incremental save" : "planning a save",
+        [&] { return make_offer(local_failure); },
         [&](std::vector<std::string> offers) { return make_plan(std::move(offers)); });
+    if (plan_.is_incremental()) {
+      orders = run_round(
+          group_, "comparing a save with its base", [&] { return compare_with_base(orders); },
+          [&](const std::vector<std::string>& counts) { return begin_incremental(counts); });
+    }
     try {
       run_round(
-          group_, "writing a save", [&] { return write_shard(orders); },
+          group_, "writing a save", [&] { return write_shards(orders); },
           [&](std::vector<std::string> receipts) { return check_shards(std::move(receipts)); });
     } catch (...) {
-      remove_own_shard();
+      // Rank 0 removes the shards that it can see, but these may be elsewhere or may have been finished later.
+      if (own_shards_ && !commit_) {
+        own_shards_->remove();
+      }
       throw;
     }
     commit();
@@ -105,6 +98,7 @@ class GroupSave {
     }
     offer_empty_tensors_whole(plan_.items);
     with_context([&] { return plan_.path; }, [&] { check_own_pieces(plan_.items); });
+    resolve_base(plan_);
     return encode_texts({base_name(plan_.path), encode_offer(plan_.items)});
   }
 
@@ -117,51 +111,82 @@ class GroupSave {
         throw InvalidArgumentError(fmt::format("{}: rank {} is saving to {} instead", plan_.path, rank, quote(name)));
       }
     }
-    with_context([&] { return plan_.path; }, [&] { group_plan_ = std::make_unique<GroupPlan>(std::move(offers)); });
-    commit_ = std::make_unique<Commit>(storage(), plan_.path, Format::kV2, plan_.options.durable);
-    commit_->begin(group_plan_->shards());
-    return encode_texts(
-        {std::to_string(group_plan_->shards() + commit_->generation()), group_plan_->encode_rank_shares()});
+    with_context([&] { return plan_.path; },
+                 [&] { group_plan_ = std::make_unique<GroupPlan>(std::move(offers), plan_.is_incremental()); });
+    return plan_.is_incremental() ? group_plan_->encode_rank_shares()
+                                  : encode_texts({begin(), group_plan_->encode_rank_shares()});
   }
 
-  std::string write_shard(std::string_view message) {
-    const std::vector<std::string> orders = decode_texts(message, 2);
-    const int staged_count = std::stoi(orders[0]);
-    const RankShare share = decode_rank_share(orders[1], group_.rank(), plan_.items.size());
-    if (!share.shard) {
+  /// Returns the count in the names of the shards.
+  std::string begin() {
+    commit_ = std::make_unique<Commit>(storage(), plan_.path, Format::kV2, plan_.options.durable);
+    commit_->begin(group_plan_->shards());
+    return std::to_string(group_plan_->shards() + commit_->generation());
+  }
+
+  /// Notes this rank's items, and returns its shard if it has one.
+  std::optional<int> take_share(std::string_view shares) {
+    const RankShare share = decode_rank_share(shares, group_.rank(), plan_.items.size());
+    for (const std::size_t position : share.items) {
+      own_items_.push_back(&plan_.items[position]);
+    }
+    return share.shard;
+  }
+
+  std::string compare_with_base(std::string_view shares) {
+    return std::to_string(take_share(shares) ? incremental_.emplace(plan_, own_items_).count() : 0);
+  }
+
+  /// The orders are the count in the shards' names, the file whose permissions they keep, and each rank's first shard.
+  std::string begin_incremental(const std::vector<std::string>& reports) {
+    std::vector<int> counts;
+    std::ranges::transform(reports, std::back_inserter(counts),
+                           [](const std::string& count) { return std::stoi(count); });
+    with_context([&] { return plan_.path; }, [&] { group_plan_->set_shard_counts(counts); });
+    std::vector<std::string> orders = {begin(), base_name(commit_->permissions_to_keep())};
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      orders.push_back(std::to_string(group_plan_->shard_of(rank).value_or(0)));
+    }
+    return encode_texts(orders);
+  }
+
+  /// The receipt is where the pieces lie, and then for each shard its fingerprint and whether it is shared.
+  std::string write_shards(std::string_view message) {
+    const std::vector<std::string> orders = decode_texts(message, incremental_ ? 2 + group_.size() : 2);
+    const std::optional<int> first = incremental_             ? std::optional(std::stoi(orders[2 + group_.rank()]))
+                                     : plan_.is_incremental() ? std::nullopt
+                                                              : take_share(orders[1]);
+    if (!first) {
       return {};
     }
-    std::vector<const WriteItem*> items;
-    std::uint64_t bytes = 0;
-    for (const std::size_t position : share.items) {
-      items.push_back(&plan_.items[position]);
-      bytes += items.back()->bytes();
+    std::vector<std::string> paths(incremental_ ? incremental_->count() : 1);
+    for (int shard = *first; std::string & path : paths) {
+      path = data_path(plan_.path, shard++, std::stoi(orders[0]));
     }
-    const std::string path = data_path(plan_.path, *share.shard, staged_count);
-    if (group_.rank() != 0) {
-      prepare_unused_name(path);
-    }
+    const bool keeps_permissions = incremental_ && !orders[1].empty();
+    RankShards shards(plan_, std::move(paths), keeps_permissions ? join_path(folder_of(plan_.path), orders[1]) : "");
     try {
-      Progress progress(plan_.options.io, bytes);
-      const auto create = [&](std::uint64_t size) { return storage().create(path, size, plan_.options.durable); };
-      const std::string receipt = encode_receipt(write_data_file(plan_, create, items, progress));
-      own_fingerprint_ = shard_fingerprint(storage(), path);
-      own_path_ = path;
-      return encode_texts({own_fingerprint_, receipt});
+      std::vector<std::string> receipt = {
+          encode_receipt(incremental_ ? incremental_->write(shards) : write_one_file(shards))};
+      for (const auto& [shard, made] : shards.finish()) {
+        receipt.insert(receipt.end(), {made.fingerprint, made.is_shared ? "shared" : ""});
+      }
+      own_shards_.emplace(shards);
+      return encode_texts(receipt);
     } catch (...) {
-      remove_quietly(storage(), path);
+      shards.remove();
       throw;
     }
   }
 
-  /// Rank 0 has cleared the name. A file under it belongs to a checkpoint that rank 0 knows nothing of, and must stay.
-  void prepare_unused_name(const std::string& path) const {
-    const std::string folder = folder_of(path);
-    make_folders(storage(), folder, false);
-    if (storage().status(path) &&
-        std::ranges::binary_search(paths_in_folder(storage(), folder), join_path(folder, base_name(path)))) {
-      throw IoError(fmt::format("{}: this file exists here but not for rank 0; {}", path, kMustShareFolder));
+  std::vector<format::Piece> write_one_file(RankShards& shards) const {
+    std::uint64_t bytes = 0;
+    for (const WriteItem* item : own_items_) {
+      bytes += item->bytes();
     }
+    Progress progress(plan_.options.io, bytes);
+    return write_data_file(
+        plan_, [&](std::uint64_t size) { return shards.create(0, size); }, own_items_, progress);
   }
 
   std::string check_shards(std::vector<std::string> receipts) {
@@ -169,34 +194,28 @@ class GroupSave {
     const std::vector<std::string> present = paths_in_folder(storage(), folder_of(plan_.path));
     const int threads = thread_count(plan_.options.io.threads, storage().traits().concurrency);
     parallel_for(receipts.size(), threads, [&](std::size_t rank, Scratch&) {
-      const std::optional<int> shard = group_plan_->shard_of(static_cast<int>(rank));
-      if (!shard) {
+      const std::optional<int> first = group_plan_->shard_of(static_cast<int>(rank));
+      if (!first) {
         return;
       }
-      const std::string path = commit_->shard_path(*shard);
-      if (!std::ranges::binary_search(present, path)) {
-        throw IoError(
-            fmt::format("{}: rank {} wrote this file, but rank 0 cannot see it; {}", path, rank, kMustShareFolder));
+      const std::vector<std::string> receipt = decode_texts(receipts[rank], 3);
+      for (int own = 0; 2 * own + 2 < std::ssize(receipt); ++own) {
+        const std::string path = commit_->shard_path(*first + own);
+        if (!std::ranges::binary_search(present, path)) {
+          throw IoError(
+              fmt::format("{}: rank {} wrote this file, but rank 0 cannot see it; {}", path, rank, kMustShareFolder));
+        }
+        if (shard_fingerprint(storage(), path) != receipt[2 * own + 1]) {
+          throw IoError(fmt::format("{}: rank 0 sees another file than the one that rank {} wrote; {}", path, rank,
+                                    kMustShareFolder));
+        }
+        if (!receipt[2 * own + 2].empty()) {
+          commit_->note_shared(*first + own);
+        }
       }
-      const std::vector<std::string> receipt = decode_texts(receipts[rank], 2);
-      if (shard_fingerprint(storage(), path) != receipt[0]) {
-        throw IoError(fmt::format("{}: rank 0 sees another file than the one that rank {} wrote; {}", path, rank,
-                                  kMustShareFolder));
-      }
-      group_plan_->add_receipt(static_cast<int>(rank), receipt[1]);
+      group_plan_->add_receipt(static_cast<int>(rank), receipt[0]);
     });
     return {};
-  }
-
-  /// Rank 0 removes the shards that it can see, but this one may be elsewhere or may have been finished later.
-  void remove_own_shard() const noexcept {
-    try {
-      if (!own_path_.empty() && !commit_ && shard_fingerprint(storage(), own_path_) == own_fingerprint_) {
-        storage().remove(own_path_);
-      }
-    } catch (const std::exception&) {
-      // It is gone already, or the next save clears it.
-    }
   }
 
   void commit() {
@@ -227,9 +246,11 @@ class GroupSave {
 
   WritePlan plan_;
   Collective& group_;
-  /// Set once this rank's shard is complete.
-  std::string own_path_;
-  std::string own_fingerprint_;
+  std::vector<const WriteItem*> own_items_;
+  /// For an incremental save, if this rank has anything to write.
+  std::optional<IncrementalFiles> incremental_;
+  /// Set once this rank's shards are complete.
+  std::optional<RankShards> own_shards_;
   /// On rank 0 only.
   std::unique_ptr<GroupPlan> group_plan_;
   std::unique_ptr<Commit> commit_;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "codec/fingerprint.h"
 #include "codec/wire.h"
 
 namespace tensorkeep {
@@ -12,7 +13,14 @@ using format::varint_field;
 
 /// The fields of an offer and of a receipt repeat for each piece, and the one with the highest number ends it.
 enum OfferField : std::uint32_t { kOfferName = 1, kOfferDType, kOfferShape, kOfferSlice, kOfferBytes };
-enum ReceiptField : std::uint32_t { kReceiptOffset = 1, kReceiptCrc, kReceiptChunkCrcs, kReceiptSize };
+enum ReceiptField : std::uint32_t {
+  kReceiptOffset = 1,
+  kReceiptCrc,
+  kReceiptChunkCrcs,
+  kReceiptFile,
+  kReceiptFingerprint,
+  kReceiptSize
+};
 
 }  // namespace
 
@@ -99,6 +107,10 @@ std::string encode_receipt(std::span<const format::Piece> pieces) {
     writer.add_uint64(kReceiptOffset, piece.offset);
     writer.add_uint32(kReceiptCrc, piece.checksums.whole.value_or(0));
     writer.add_packed_uint32(kReceiptChunkCrcs, piece.checksums.chunks.begin(), piece.checksums.chunks.end());
+    if (piece.checksums.fingerprint) {
+      writer.add_uint32(kReceiptFile, piece.file);
+      writer.add_message(kReceiptFingerprint, format::encode_fingerprint(*piece.checksums.fingerprint));
+    }
     writer.add_uint64(kReceiptSize, piece.size);
   }
   return message;
@@ -119,6 +131,12 @@ std::vector<format::Piece> decode_receipt(std::string_view message) {
         for (const std::uint32_t crc : field.get_packed_uint32()) {
           piece.checksums.chunks.push_back(crc);
         }
+        break;
+      case varint_field(kReceiptFile):
+        piece.file = field.get_uint32();
+        break;
+      case bytes_field(kReceiptFingerprint):
+        piece.checksums.fingerprint = format::decode_fingerprint(format::get_bytes(field));
         break;
       case varint_field(kReceiptSize):
         piece.size = field.get_uint64();

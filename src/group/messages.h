@@ -34,7 +34,7 @@ struct PieceOffer {
 /// Calls `visit` with each piece in turn. It may take the slice.
 void decode_offer(std::string_view message, const std::function<void(PieceOffer&)>& visit);
 
-/// Says where one rank wrote the pieces assigned to it. Piece::file is left out.
+/// Says where one rank wrote the pieces assigned to it. Piece::file counts from the rank's first shard.
 std::string encode_receipt(std::span<const format::Piece> pieces);
 std::vector<format::Piece> decode_receipt(std::string_view message);
 

@@ -31,6 +31,13 @@ void check_manager_options(const ManagerOptions& options) {
     throw InvalidArgumentError(
         fmt::format("checkpoint_name must be a name with no folder in it, not {}", quote(options.checkpoint_name)));
   }
+  if (!options.save.write.base.empty()) {
+    throw InvalidArgumentError("a manager chooses the base of each save itself; make it incremental instead");
+  }
+  if (options.incremental && (options.save.shard_of || options.save.write.shards != 0)) {
+    throw InvalidArgumentError(
+        "an incremental manager groups tensors by whether they change, so shards cannot be chosen");
+  }
   if (options.checkpoint_interval && !options.step_counter) {
     throw InvalidArgumentError("checkpoint_interval needs a step_counter");
   }
@@ -169,6 +176,9 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
   };
   steps.update_view = [shared](const std::string& view) { shared->update_view(view); };
   steps.undo = [shared, last] { shared->last_step = last; };
+  const auto choose_base = [&](const std::vector<std::string>&) { return shared->folder->choose_base(path, notes); };
+  const std::string base =
+      options.incremental ? run_on_rank_zero(group_.get(), "choosing a base", no_report, choose_base) : "";
   LiveObjects& live = objects();
   shared_->last_step = step;
   CheckpointOptions how = options.save;
@@ -178,6 +188,8 @@ std::optional<std::string> ManagerCore::save(const FreshObjects& objects, const 
     how.write.io.storage = shared_->folder->storage();
   }
   how.metadata = request.metadata.empty() ? how.metadata : request.metadata;
+  how.write.incremental = options.incremental;
+  how.write.base = base.empty() ? "" : join_path(directory_, base);
   checkpoint_->write_counted(use, live, path, count, how, std::move(steps));
   return path;
 }

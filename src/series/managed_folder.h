@@ -53,6 +53,11 @@ class ManagedFolder {
   /// and `notes` are worse.
   void save(const std::string& path, const KeepNotes& notes, const std::function<void()>& write);
 
+  /// After `refresh`: the name of the checkpoint whose files a save to `path` may reuse, or "". It is the newest that
+  /// shares no file with a pinned or damaged one, nor with the one that will be the second newest. So the saves of a
+  /// run take turns between two sets of files. It asks nothing of an object store.
+  std::string choose_base(const std::string& path, const KeepNotes& notes) const;
+
   void set_pinned(const std::string& prefix, bool pinned);
 
  private:
@@ -65,6 +70,7 @@ class ManagedFolder {
   void forget_metric_quietly(const std::string& path);
   bool is_dead_attempt(const std::string& path) const;
   std::vector<std::string> rank_best(const std::vector<std::string>& paths);
+  std::string runner_up(const std::string& path, const KeepNotes& notes) const;
   std::vector<std::string> listed() const;
   KeepNotes notes_on(const std::string& path) const;
   std::optional<std::int64_t> step_of(const std::string& path) const;

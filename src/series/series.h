@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "folder/folder_state.h"
+#include "folder/keep_notes.h"
 #include "folder/listed_storage.h"
-#include "series/keep_notes.h"
 #include "series/retention.h"
 
 namespace tensorkeep::train {

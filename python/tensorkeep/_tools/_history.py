@@ -42,6 +42,13 @@ class HistoryEntry:
     """What was given to its save, or None."""
     statistics: WeightStatistics | None
     """None unless they were asked for, and if the checkpoint cannot be read."""
+    shared_nbytes: int = 0
+    """The part of `nbytes` that is in files which it shares with another checkpoint of the folder."""
+
+    @property
+    def own_nbytes(self) -> int:
+        """The rest of `nbytes`, which deleting this checkpoint would free."""
+        return self.nbytes - self.shared_nbytes
 
 
 def history(
@@ -66,9 +73,17 @@ def history(
     """
     return [
         HistoryEntry(
-            path, step, time, nbytes, metric, pinned, json.loads(metadata or "null"), found and WeightStatistics(*found)
+            path,
+            step,
+            time,
+            nbytes,
+            metric,
+            pinned,
+            json.loads(metadata or "null"),
+            found and WeightStatistics(*found),
+            shared,
         )
-        for path, step, time, nbytes, metric, pinned, metadata, found in _native.history(
+        for path, step, time, nbytes, metric, pinned, metadata, found, shared in _native.history(
             folder, statistics, html, force, threads
         )
     ]

@@ -81,6 +81,8 @@ class Problem:
     """Those that it affects, as far as they are known."""
     readable_names: list[str] = field(default_factory=list)
     """One for each of those."""
+    shared_with: list[str] = field(default_factory=list)
+    """The other checkpoints in the folder that have this damage too, since they share the file."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class SaveArguments(TypedDict, total=False):
     write_callbacks: Sequence[Callable[..., object]]
     group: Any
     threads: int | None
+    base: StrPath | None
 
 
 @dataclass
@@ -54,6 +55,7 @@ class SaveOptions:
     write_callbacks: Sequence[Callable[..., object]] = ()
     group: Any = None
     threads: int | None = None
+    base: StrPath | None = None
 
     def __post_init__(self) -> None:
         if self.max_shard_bytes < 0:
@@ -209,6 +211,7 @@ class Checkpoint(Module):
                 objects. A value that is neither split between them nor in a `PerRank` is stored once, and the first
                 save that finds a small one to differ between ranks warns of it.
             threads: The most threads to use.
+            base: An older checkpoint whose data files are reused for what has not changed, as in `tensorkeep.save`.
         """
         pairs = object_map.items() if isinstance(object_map, Mapping) else object_map
         options = SaveOptions(**how).for_now()

@@ -33,6 +33,7 @@ class ManagerOptions:
     step_counter: Callable[[], int] | None
     init_fn: Callable[[], object] | None
     save: SaveOptions
+    incremental: bool
 
 
 def _count(value: SupportsIndex, name: str) -> int:
@@ -69,6 +70,8 @@ class CheckpointManager:
         init_fn: Called by `restore_or_initialize` if there is no checkpoint.
         keep_best: How many of those with the best `metric` stay as well. Of equals the older is better.
         higher_is_better: Whether the metric is a score and not a loss.
+        incremental: Write only what has changed, and reuse the data files of an earlier checkpoint for the rest. Each
+            checkpoint is still whole, and the newest two share no file. It excludes `shard_of`.
         **how: As for `Checkpoint.write`. With a `group`, all its ranks construct the manager and call its methods; rank
             0 looks after the folder, and a failure is raised on all.
     """
@@ -86,6 +89,7 @@ class CheckpointManager:
         *,
         keep_best: int = 0,
         higher_is_better: bool = False,
+        incremental: bool = False,
         **how: Unpack[SaveArguments],
     ) -> None:
         if not isinstance(checkpoint, Checkpoint):
@@ -102,6 +106,7 @@ class CheckpointManager:
             _step_reader(step_counter),
             init_fn,
             SaveOptions(**how),
+            bool(incremental),
         )
         self._status: RestoreStatus | None = None
         self._stop = StopRequest(how.get("group"))

@@ -27,7 +27,8 @@ struct WriteTask {
   std::uint64_t end;
 };
 
-std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes) {
+/// With `whole_chunks`, no chunk of an item is split between two tasks.
+std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes, bool whole_chunks) {
   std::vector<WriteTask> tasks;
   std::uint64_t position = writes.empty() ? 0 : writes[0].offset;
   bool may_join = false;
@@ -41,9 +42,10 @@ std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes) {
     } else {
       const bool is_dense = !is_small && item.dense_data() != nullptr;
       const std::uint64_t batch = round_up(item.batch_elements() * element_size(item.dtype()), format::kChunkBytes);
+      const std::uint64_t origin = whole_chunks ? write.offset : 0;
       std::uint64_t stop = write.offset;
       do {
-        stop = std::min(is_dense ? round_up(stop + 1, kWriteTaskBytes) : stop + batch, end);
+        stop = std::min(is_dense ? origin + round_up(stop - origin + 1, kWriteTaskBytes) : stop + batch, end);
         tasks.push_back({{&write, 1}, position, stop});
         position = stop;
       } while (stop < end);
@@ -80,12 +82,20 @@ class TurnTaker {
 
 class RawTransfer {
  public:
-  RawTransfer(WritableFile* file, std::span<const RawWrite> writes, Progress& progress)
-      : file_(file), writes_(writes), progress_(progress), checksums_(writes.size()) {
+  RawTransfer(WritableFile* file, std::span<const RawWrite> writes, Progress& progress, bool with_fingerprints)
+      : file_(file),
+        writes_(writes),
+        progress_(progress),
+        checksums_(writes.size()),
+        hashes_(with_fingerprints ? writes.size() : 0) {
     for (std::size_t index = 0; index < writes.size(); ++index) {
       const std::uint64_t size = writes[index].item->bytes();
       checksums_[index].whole = 0;
       checksums_[index].chunks.resize(size > format::kChunkBytes ? format::chunk_count(size) : 0);
+      if (with_fingerprints) {
+        checksums_[index].fingerprint.emplace();
+        hashes_[index].resize(format::chunk_count(size));
+      }
     }
   }
 
@@ -108,6 +118,18 @@ class RawTransfer {
     return buffer;
   }
 
+  /// Only checksums the task's bytes.
+  void examine(const WriteTask& task, Scratch& scratch) {
+    const RawWrite& first = task.writes[0];
+    if (task.writes.size() == 1 && first.item->dense_data() != nullptr) {
+      const std::uint64_t start = task.begin - first.offset;
+      checksum(first, start, {first.item->dense_data() + start, task.end - task.begin});
+    } else {
+      produce(task, scratch);
+    }
+    progress_.advance(0);
+  }
+
   void write(const WriteTask& task, std::span<const char> produced) {
     if (file_ != nullptr && !produced.empty()) {
       file_->write(task.begin, produced);
@@ -125,6 +147,9 @@ class RawTransfer {
       if (size <= format::kLargePieceBytes) {
         checksums.chunks.clear();
       }
+      if (checksums.fingerprint) {
+        checksums.fingerprint->hash = format::combine_hashes(hashes_[index]);
+      }
     }
     return std::move(checksums_);
   }
@@ -133,12 +158,19 @@ class RawTransfer {
   /// Adds `bytes`, which lie at `start` within an item, to the CRCs of its chunks. A chunk may be split between two
   /// tasks. Its CRC is the exclusive or of theirs, each shifted past the bytes that follow it, in whichever order.
   void checksum(const RawWrite& write, std::uint64_t start, std::string_view bytes) {
-    format::Checksums& checksums = checksums_[&write - writes_.data()];
+    const std::size_t index = &write - writes_.data();
+    format::Checksums& checksums = checksums_[index];
+    if (checksums.fingerprint && start == 0 && bytes.size() > format::kHeadBytes) {
+      checksums.fingerprint->head_crc = crc32c(bytes.substr(0, format::kHeadBytes));
+    }
     while (!bytes.empty()) {
       const std::uint64_t chunk_end = std::min(round_up(start + 1, format::kChunkBytes), write.item->bytes());
       const std::string_view part = bytes.substr(0, chunk_end - start);
       std::uint32_t& crc =
           checksums.chunks.empty() ? checksums.whole.value() : checksums.chunks[start / format::kChunkBytes];
+      if (checksums.fingerprint) {
+        hashes_[index][start / format::kChunkBytes] = content_hash(part);
+      }
       start += part.size();
       bytes.remove_prefix(part.size());
       std::atomic_ref(crc).fetch_xor(crc32c_combine(crc32c(part), 0, chunk_end - start), std::memory_order_relaxed);
@@ -149,22 +181,26 @@ class RawTransfer {
   std::span<const RawWrite> writes_;
   Progress& progress_;
   std::vector<format::Checksums> checksums_;
+  /// For each write, those of its chunks. Empty without fingerprints.
+  std::vector<std::vector<ContentHash>> hashes_;
 };
 
-}  // namespace
-
-std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const RawWrite> writes, bool in_order,
-                                         int threads, Progress& progress) {
-  const std::vector<WriteTask> tasks = deal_write_tasks(writes);
+int affordable_threads(std::span<const WriteTask> tasks, int threads) {
   std::uint64_t largest_buffer = 1;
   for (const WriteTask& task : tasks) {
     largest_buffer = std::max(largest_buffer, task.end - task.begin);
   }
-  threads = static_cast<int>(std::min<std::uint64_t>(threads, kBufferBudget / largest_buffer));
+  return static_cast<int>(std::min<std::uint64_t>(threads, kBufferBudget / largest_buffer));
+}
 
-  RawTransfer transfer(file, writes, progress);
+}  // namespace
+
+std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const RawWrite> writes, bool in_order,
+                                         int threads, Progress& progress, bool with_fingerprints) {
+  const std::vector<WriteTask> tasks = deal_write_tasks(writes, with_fingerprints);
+  RawTransfer transfer(file, writes, progress, with_fingerprints);
   TurnTaker turns;
-  parallel_for(tasks.size(), threads, [&](std::size_t index, Scratch& scratch) {
+  parallel_for(tasks.size(), affordable_threads(tasks, threads), [&](std::size_t index, Scratch& scratch) {
     try {
       const std::span<const char> produced = transfer.produce(tasks[index], scratch);
       if (!in_order || turns.wait_for(index)) {
@@ -176,6 +212,21 @@ std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const Raw
     }
     turns.pass_on(false);
   });
+  return transfer.finish();
+}
+
+std::vector<format::Checksums> fingerprint_raw(std::span<const WriteItem* const> items, int threads,
+                                               Progress& progress) {
+  std::vector<RawWrite> writes;
+  std::uint64_t end = 0;
+  for (const WriteItem* item : items) {
+    writes.push_back({item, end});
+    end += item->bytes();
+  }
+  const std::vector<WriteTask> tasks = deal_write_tasks(writes, true);
+  RawTransfer transfer(nullptr, writes, progress, true);
+  parallel_for(tasks.size(), affordable_threads(tasks, threads),
+               [&](std::size_t index, Scratch& scratch) { transfer.examine(tasks[index], scratch); });
   return transfer.finish();
 }
 

@@ -20,8 +20,14 @@ struct RawWrite {
 /// while it is in cache. Returns the checksums of each write, with those of the chunks for a large piece.
 ///
 /// The writes must rise in offset, and the gaps between them are filled with zeros. With `in_order`, the file gets its
-/// bytes front to back, one call at a time. With a null `file`, only the checksums are computed.
+/// bytes front to back, one call at a time. With a null `file`, only the checksums are computed. With
+/// `with_fingerprints`, the same pass gives each piece its Fingerprint.
 std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const RawWrite> writes, bool in_order,
-                                         int threads, Progress& progress);
+                                         int threads, Progress& progress, bool with_fingerprints = false);
+
+/// The checksums and fingerprints that write_raw would give, from the items' own memory where they have any. `progress`
+/// can cancel it, but does not move.
+std::vector<format::Checksums> fingerprint_raw(std::span<const WriteItem* const> items, int threads,
+                                               Progress& progress);
 
 }  // namespace tensorkeep

@@ -59,12 +59,9 @@ int fill_shards_in_turn(WritePlan& plan, bool may_slice) {
   const std::uint64_t limit = plan.options.max_shard_bytes;
   std::vector<WriteItem> placed;
   int shard = 0;
-  std::uint64_t used = 0;
+  ShardFiller filler(limit);
   const auto place = [&](WriteItem item) {
-    const std::uint64_t start = item.bytes() > format::kLargePieceBytes ? round_up(used, kPageBytes) : used;
-    const bool fits = used == 0 || item.bytes() == 0 || start + item.bytes() <= limit;
-    shard += fits ? 0 : 1;
-    used = (fits ? start : 0) + item.bytes();
+    shard += filler.add(item) ? 0 : 1;
     require_shard_count(shard + 1, plan);
     item.set_shard(shard);
     placed.push_back(std::move(item));
@@ -170,6 +167,13 @@ void refuse_holes(std::span<const WriteItem> items) {
                       quote(name), slice_text(*hole)));
     }
   }
+}
+
+bool ShardFiller::add(const WriteItem& item) {
+  const std::uint64_t start = item.bytes() > format::kLargePieceBytes ? round_up(used_, kPageBytes) : used_;
+  const bool fits = limit_ == 0 || used_ == 0 || item.bytes() == 0 || start + item.bytes() <= limit_;
+  used_ = (fits ? start : 0) + item.bytes();
+  return fits;
 }
 
 int assign_shards(WritePlan& plan, bool may_slice) {

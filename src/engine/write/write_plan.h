@@ -94,6 +94,20 @@ void check_pieces(std::span<const WriteItem> items);
 /// Throws InvalidArgumentError if slices that have passed check_pieces do not cover their tensor.
 void refuse_holes(std::span<const WriteItem> items);
 
+/// Fills data files in turn, up to WriteOptions::max_shard_bytes.
+class ShardFiller {
+ public:
+  /// A `limit` of 0 is none.
+  explicit ShardFiller(std::uint64_t limit) : limit_(limit) {}
+
+  /// Returns false if `item` does not fit in the current file, and so starts the next.
+  bool add(const WriteItem& item);
+
+ private:
+  std::uint64_t limit_;
+  std::uint64_t used_ = 0;
+};
+
 /// Gives every item a shard, as `shards` and `max_shard_bytes` in the options ask, and returns the number of shards: at
 /// least one. With `may_slice`, an item that is too large for a shard is replaced by slices if TensorFlow can join
 /// them.

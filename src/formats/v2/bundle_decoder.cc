@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codec/fingerprint.h"
 #include "codec/wire.h"
 #include "core/crc32c.h"
 #include "core/limits.h"
@@ -91,6 +92,9 @@ Piece decode_entry(std::string_view bytes, TensorInfo& info) {
         break;
       case varint_field(entry_field::kChunkSize):
         chunk_size = message.get_uint64();
+        break;
+      case bytes_field(entry_field::kFingerprint):
+        piece.checksums.fingerprint = decode_fingerprint(get_bytes(message));
         break;
       default:
         message.skip();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codec/fingerprint.h"
 #include "codec/wire.h"
 #include "core/crc32c.h"
 #include "core/limits.h"
@@ -48,6 +49,9 @@ class IndexEncoder {
       }
       message.add_bytes(entry_field::kChunkCrcs, crcs);
       message.add_uint64(entry_field::kChunkSize, kChunkBytes);
+    }
+    if (piece.checksums.fingerprint) {
+      message.add_message(entry_field::kFingerprint, encode_fingerprint(*piece.checksums.fingerprint));
     }
     emit(key);
   }

@@ -19,9 +19,10 @@ constexpr std::uint32_t kOffset = 4;
 constexpr std::uint32_t kSize = 5;
 constexpr std::uint32_t kCrc = 6;
 constexpr std::uint32_t kSlices = 7;
-/// These two are ours. TensorFlow skips them when it reads and keeps them when it merges.
+/// These are ours. TensorFlow skips them when it reads and keeps them when it merges.
 constexpr std::uint32_t kChunkCrcs = 1000;
 constexpr std::uint32_t kChunkSize = 1001;
+constexpr std::uint32_t kFingerprint = 1002;
 }  // namespace entry_field
 
 }  // namespace tensorkeep::format

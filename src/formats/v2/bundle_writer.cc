@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "codec/fingerprint.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "engine/write/raw_writer.h"
 #include "formats/v2/bundle.h"
 #include "formats/v2/bundle_strings.h"
+#include "formats/v2/incremental_files.h"
 
 namespace tensorkeep {
 namespace {
@@ -38,11 +40,14 @@ std::vector<format::Piece> lay_out_data_file(std::span<const WriteItem* const> i
   return pieces;
 }
 
-void write_string_piece(WritableFile& file, const WriteItem& item, format::Piece& piece, Progress& progress) {
+void write_string_piece(WritableFile& file, const WriteItem& item, format::Piece& piece, Progress& progress,
+                        bool with_fingerprint) {
+  format::PieceHasher hasher;
   std::string buffer;
   std::uint64_t written = 0;
   const auto put = [&](std::string_view bytes) {
     file.write(piece.offset + written, bytes);
+    hasher.add(with_fingerprint ? bytes : "");
     written += bytes.size();
     progress.advance(bytes.size());
   };
@@ -61,9 +66,46 @@ void write_string_piece(WritableFile& file, const WriteItem& item, format::Piece
     throw InvalidArgumentError(
         fmt::format("tensor {}: its strings changed while they were being saved", quote(item.name())));
   }
+  if (with_fingerprint) {
+    piece.checksums.fingerprint = {hasher.finish()};
+  }
+}
+
+std::string publish_bundle(const WritePlan& plan, int shards, std::span<const format::BundleEntry> entries,
+                           Staging& staging) {
+  return staging.publish([&](int generation) {
+    return with_context([&] { return plan.path; },
+                        [&] { return format::encode_bundle_index({.shards = shards + generation}, entries); });
+  });
+}
+
+std::string write_incremental_bundle(WritePlan plan, Staging& staging) {
+  // This cuts up what is too large for a file. Which file each piece goes to depends on whether it has changed.
+  assign_shards(plan, true);
+  std::vector<const WriteItem*> items;
+  std::ranges::transform(plan.items, std::back_inserter(items), [](const WriteItem& item) { return &item; });
+  IncrementalFiles files(plan, items);
+  staging.begin(files.count());
+  std::vector<format::BundleEntry> entries;
+  for (format::Piece& piece : files.write(staging)) {
+    const WriteItem& item = plan.items[entries.size()];
+    entries.push_back({item.name(), item.dtype(), &item.full_shape(), &item.slice(), std::move(piece)});
+  }
+  return publish_bundle(plan, files.count(), entries, staging);
 }
 
 }  // namespace
+
+format::Piece fingerprint_strings(const WriteItem& item) {
+  format::Piece piece;
+  format::PieceHasher hasher;
+  piece.checksums.whole = format::encode_strings(item.dtype(), batches_of(item), [&](std::string_view bytes) {
+    hasher.add(bytes);
+    piece.size += bytes.size();
+  });
+  piece.checksums.fingerprint = {hasher.finish()};
+  return piece;
+}
 
 std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCreator& create,
                                            std::span<const WriteItem* const> items, Progress& progress) {
@@ -77,7 +119,7 @@ std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCrea
 
   for (std::size_t index = 0; index < items.size();) {
     if (holds_strings(items[index]->dtype())) {
-      write_string_piece(*file, *items[index], pieces[index], progress);
+      write_string_piece(*file, *items[index], pieces[index], progress, plan.is_incremental());
       ++index;
       continue;
     }
@@ -88,7 +130,8 @@ std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCrea
     for (std::size_t next = index; next < items.size() && !holds_strings(items[next]->dtype()); ++next) {
       numbers.push_back({items[next], pieces[next].offset});
     }
-    for (format::Checksums& checksums : write_raw(file.get(), numbers, in_order, threads, progress)) {
+    for (format::Checksums& checksums :
+         write_raw(file.get(), numbers, in_order, threads, progress, plan.is_incremental())) {
       pieces[index++].checksums = std::move(checksums);
     }
   }
@@ -97,6 +140,9 @@ std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCrea
 }
 
 std::string write_bundle(WritePlan plan, Staging& staging) {
+  if (plan.is_incremental()) {
+    return write_incremental_bundle(std::move(plan), staging);
+  }
   const int shards = assign_shards(plan, true);
   std::vector<std::vector<const WriteItem*>> by_shard(shards);
   std::vector<format::BundleEntry> entries;
@@ -135,10 +181,7 @@ std::string write_bundle(WritePlan plan, Staging& staging) {
       write_shard(shard);
     }
   }
-  return staging.publish([&](int generation) {
-    return with_context([&] { return plan.path; },
-                        [&] { return format::encode_bundle_index({.shards = shards + generation}, entries); });
-  });
+  return publish_bundle(plan, shards, entries, staging);
 }
 
 }  // namespace tensorkeep

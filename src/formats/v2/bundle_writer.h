@@ -17,6 +17,9 @@ using FileCreator = std::function<std::unique_ptr<WritableFile>(std::uint64_t si
 std::vector<format::Piece> write_data_file(const WritePlan& plan, const FileCreator& create,
                                            std::span<const WriteItem* const> items, Progress& progress);
 
+/// The size, CRC and fingerprint that an incremental write_data_file would give an item of strings.
+format::Piece fingerprint_strings(const WriteItem& item);
+
 /// As FormatWriter::write.
 std::string write_bundle(WritePlan plan, Staging& staging);
 

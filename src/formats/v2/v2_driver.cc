@@ -52,7 +52,8 @@ constexpr ShardScheme kBundleShards{
     .read_index = data_files_of,
 };
 
-constexpr FormatWriter kBundleWriter{.write = write_bundle, .holds_slices = true, .holds_objects = true};
+constexpr FormatWriter kBundleWriter{
+    .write = write_bundle, .holds_slices = true, .holds_objects = true, .reuses_files = true};
 
 }  // namespace
 

@@ -53,11 +53,14 @@ std::optional<std::uint64_t> first_shared_block([[maybe_unused]] const Descripto
 /// A reflink counts only if the file system shows it afterwards. Otherwise nothing could tell who shares a file.
 bool make_reflink([[maybe_unused]] const Descriptor& source, [[maybe_unused]] const std::string& to) {
 #if defined(__linux__)
-  const Descriptor clone(to, O_WRONLY | O_CREAT | O_EXCL, Descriptor::InChild::kClosed);
+  Descriptor clone(to, O_RDWR | O_CREAT | O_EXCL, Descriptor::InChild::kClosed);
   if (!clone) {
     throw_system_error(to, "create");
   }
   if (ioctl(clone.number(), FICLONE, source.number()) == 0 && first_shared_block(clone)) {
+    if (!clone.close()) {
+      throw_system_error(to, "close");
+    }
     return true;
   }
   if (unlink(to.c_str()) != 0) {
@@ -125,6 +128,9 @@ std::string local_place_of(const std::string& path) {
     return "";
   }
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  if (!file && errno != ENOENT && errno != EACCES) {
+    throw_system_error(path, "open");
+  }
   const std::optional<std::uint64_t> block = file ? first_shared_block(file) : std::nullopt;
   return block ? fmt::format("{} block {}", found->st_dev, *block)
                : fmt::format("{} inode {}", found->st_dev, found->st_ino);

@@ -9,10 +9,10 @@
 
 #include "core/errors.h"
 #include "folder/folder_state.h"
+#include "folder/keep_notes.h"
 #include "folder/locate.h"
 #include "folder/missing_checkpoint.h"
 #include "objects/object_tensors.h"
-#include "series/keep_notes.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "storage/pending_file.h"
@@ -60,6 +60,7 @@ class RunLister {
         entries.push_back(std::move(*entry));
       }
     }
+    count_shared_bytes(entries);
     // A copy changes the times of files, so steps come first.
     if (std::ranges::all_of(entries, [](const HistoryEntry& entry) { return entry.step.has_value(); })) {
       std::ranges::stable_sort(entries, {},
@@ -79,7 +80,7 @@ class RunLister {
   };
 
   /// Nothing if a running save has just deleted it.
-  std::optional<HistoryEntry> describe(const std::string& path) const {
+  std::optional<HistoryEntry> describe(const std::string& path) {
     const std::optional<StoredCheckpoint> stored = examine_checkpoint(storage_, path);
     if (!stored) {
       return std::nullopt;
@@ -90,7 +91,11 @@ class RunLister {
     std::set<std::string> files(stored->shards.begin(), stored->shards.end());
     files.insert(stored->commit_point);
     for (const std::string& file : files) {
-      entry.bytes += storage_.status(file).value_or(FileStatus()).size;
+      const std::uint64_t size = storage_.status(file).value_or(FileStatus()).size;
+      entry.bytes += size;
+      if (const std::string place = storage_.stored_at(file); !place.empty()) {
+        users_[place][path] += size;
+      }
     }
     const train::KeepNotes notes = train::read_keep_notes(storage_, path, io_);
     entry.metric = notes.metric;
@@ -105,6 +110,18 @@ class RunLister {
       warn(io_, error.what());
     }
     return entry;
+  }
+
+  void count_shared_bytes(std::vector<HistoryEntry>& entries) const {
+    std::map<std::string, std::uint64_t> shared;
+    for (const auto& [place, users] : users_) {
+      for (const auto& [path, size] : users) {
+        shared[path] += users.size() > 1 ? size : 0;
+      }
+    }
+    for (HistoryEntry& entry : entries) {
+      entry.shared_bytes = shared[entry.path];
+    }
   }
 
   /// A run that went back to an earlier checkpoint saves lower steps later, which only its state file tells. Those that
@@ -129,6 +146,8 @@ class RunLister {
   Inventory inventory_;
   /// What the state file says, by the name of each checkpoint.
   std::map<std::string, Record> recorded_;
+  /// By Storage::stored_at, the checkpoints that have a file there, and its size.
+  std::map<std::string, std::map<std::string, std::uint64_t>> users_;
 };
 
 void check_page_destination(Storage& storage, const HistoryOptions& options) {

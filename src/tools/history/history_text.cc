@@ -35,6 +35,10 @@ std::string remarks_on(const HistoryEntry& entry, bool with_statistics) {
   if (entry.pinned) {
     remarks.emplace_back("pinned");
   }
+  if (entry.shared_bytes > 0) {
+    remarks.push_back(
+        fmt::format("{} own, {} shared", size_text(entry.bytes - entry.shared_bytes), size_text(entry.shared_bytes)));
+  }
   if (with_statistics && !entry.statistics) {
     remarks.emplace_back("unreadable");
   }

@@ -11,6 +11,7 @@
 #include "tools/graph/saved_model_check.h"
 #include "tools/inspect/statistics.h"
 #include "tools/repair/readable_problems.h"
+#include "tools/repair/shared_damage.h"
 #include "tools/repair/unfinished_save.h"
 #include "tools/repair/verifier.h"
 
@@ -92,6 +93,9 @@ std::optional<Verification> verify_once(std::string_view path, const VerifyOptio
   }
   if (!report.problems.empty() && verifier.is_overtaken(look)) {
     return std::nullopt;
+  }
+  if (const Reader* reader = verifier.reader(); reader != nullptr) {
+    add_sharers(report, *reader, options.io);
   }
   if (const Reader* reader = verifier.reader(); reader != nullptr && options.finite) {
     if (std::optional<Problem> problem = find_non_finite(*reader, verifier.intact_tensors(), options.io)) {

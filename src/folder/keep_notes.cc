@@ -1,4 +1,4 @@
-#include "series/keep_notes.h"
+#include "folder/keep_notes.h"
 
 #include <fmt/core.h>
 
