@@ -4,9 +4,9 @@
 
 #include <cerrno>
 
+#include "folder/keep_notes.h"
 #include "reliability/simulated_disk.h"
 #include "reliability/training_run.h"
-#include "series/keep_notes.h"
 #include "tensorkeep/saver.h"
 #include "tensorkeep/state_file.h"
 
