@@ -66,8 +66,8 @@ def faults_of(file: str, text: str) -> Iterator[str]:
         if bracket == '"':
             allowed = may_include(file, name)
         elif file.startswith("include/"):
-            # Only the standard library's headers have neither a folder nor an ending.
-            allowed = name.replace("_", "").isalpha()
+            # Only C++'s own headers have neither a folder nor an ending.
+            allowed = name.replace("_", "").isalpha() or name in ("stddef.h", "stdint.h")
         else:
             allowed = file.startswith(("src/platform/", "src/storage/local/")) or not SYSTEM_HEADER.fullmatch(name)
         if not allowed:
@@ -86,7 +86,7 @@ def faults_of(file: str, text: str) -> Iterator[str]:
 def faults() -> Iterator[str]:
     if len(FORMAT_EXCEPTIONS) > MOST_FORMAT_EXCEPTIONS:
         yield f"more than {MOST_FORMAT_EXCEPTIONS} files are excused from asking a driver"
-    for folder in ("include", "src", "cli", "python/src"):
+    for folder in ("include", "src", "cli", "c_api", "python/src"):
         for path in sorted((ROOT / folder).rglob("*")):
             if path.suffix in (".h", ".cc"):
                 file = str(path.relative_to(ROOT))

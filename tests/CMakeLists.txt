@@ -28,5 +28,6 @@ foreach(suite platform core tensor storage codec engine formats folder group che
   endif()
 endforeach()
 
+add_subdirectory(c_api)
 add_subdirectory(mpi)
 add_subdirectory(reliability)

@@ -43,7 +43,7 @@ struct ConvertOptions {
 
   /// The path of a rules file.
   std::string rules{};
-  /// The name of a built-in rules file: "bert" or "gpt2". Its rules come after those of `rules`.
+  /// The name of a built-in rules file: "bert", "gpt2" or "t5". Its rules come after those of `rules`.
   std::string preset{};
   /// Applies the rules from right to left.
   bool reverse = false;

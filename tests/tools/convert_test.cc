@@ -8,6 +8,7 @@
 
 #include "support/fixtures.h"
 #include "tensor/cast.h"
+#include "tools/convert/rules.h"
 
 namespace tensorkeep::test {
 namespace {
@@ -44,6 +45,17 @@ TEST(Cast, WhatTheTargetCannotExpressIsCounted) {
   EXPECT_EQ(cast_one<int>(std::nan(""), DType::kInt32), std::pair(0, kLost));
   EXPECT_EQ(cast_one<float>(std::complex<float>(2, 1), DType::kFloat32), std::pair(2.0F, kLost));
   EXPECT_THROW(cast_one<int>(1, DType::kString), UnsupportedError);
+}
+
+TEST(Rules, AQuotedNameStandsForJustItself) {
+  for (const char* name :
+       {"a b\t", "#a", "{n}", "}{", "a|b", "\\d\\", "->", "<->", "(drop)", "(none)", "optional", "é,ü"}) {
+    const std::string word = quote_rule_name(name);
+    const std::vector<Rule> rules = parse_rules(word + " -> " + word + " | zeros", "test", false);
+    EXPECT_TRUE(rules.at(0).match(0, name)) << word;
+    EXPECT_EQ(rules.at(0).targets.at(0).fill({}), name);
+  }
+  EXPECT_THROW(quote_rule_name("a\nb"), InvalidArgumentError);
 }
 
 TEST(Convert, TheLibraryCallWritesAndReportsEveryTensor) {

@@ -9,7 +9,7 @@
 #include "tools/convert/name_template.h"
 #include "tools/convert/rule_steps.h"
 
-/// Rules files, which say how the tensors of one layout become those of another. docs/convert.md has the syntax.
+/// Rules files, which say how the tensors of one layout become those of another. docs/rules.md has the syntax.
 namespace tensorkeep {
 
 /// One line of a rules file, turned to face the direction in which it is used.
