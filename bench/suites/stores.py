@@ -160,13 +160,14 @@ def streamer_load(link: Link) -> Trial:
 
 
 def obstore_load(link: Link) -> Trial:
-    """By default it would join the ranges into one request, and take ten times as long."""
+    """It fetches ten ranges at a time, but joins neighbours into one request. So it is given every other range."""
     import obstore
 
     key = link.with_bert("model")
     store = obstore.store.S3Store(BUCKET, endpoint=link.endpoint, client_options={"allow_http": True})
     edges = [*range(0, link.size_of(key), 8 << 20), link.size_of(key)]
-    return Trial(partial(obstore.get_ranges, store, key, starts=edges[:-1], ends=edges[1:], coalesce=0))
+    starts, ends = edges[:-1], edges[1:]
+    return Trial(lambda: [obstore.get_ranges(store, key, starts=starts[odd::2], ends=ends[odd::2]) for odd in (0, 1)])
 
 
 def our_save(link: Link) -> Trial:
