@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import results
-from model import OURS, PROBE, ROOT
+from model import PROBE, ROOT
 from results import Line, Results
 
 DATA, CHART, PAGE = (ROOT / "docs" / f"performance.{ending}" for ending in ("csv", "svg", "md"))
@@ -38,7 +38,9 @@ HEADLINES = {
     "bert: warm load": Headline("Load BERT again, with memory prepared", in_readme=True),
     "bert: cold load": Headline("Load BERT from the disk"),
     "bert: synced save": Headline("Save BERT and sync it to the disk", in_readme=True),
-    "bert: unsynced save": Headline("Save BERT without syncs"),
+    "bert, 1% trained: incremental save, synced": Headline(
+        "Save BERT incrementally, with 1% of it trained", others=r"tensorkeep \(full"
+    ),
     "bert: the stall of a background save": Headline(
         "Pause training for a background save of BERT", "TensorFlow async and its copy", "Orbax|torch"
     ),
@@ -47,6 +49,7 @@ HEADLINES = {
     "objects: `write` of 10,000 variables": Headline("Save an object checkpoint of 10,000 variables", in_readme=True),
     "bert: warm load from .pt": Headline("Load BERT from a PyTorch file"),
     "bert: saved by 4 processes, loaded by 2": Headline("Load BERT on 2 processes, saved by 4"),
+    "bert: load from distant S3": Headline("Load BERT from S3, over a slow link"),
 }
 
 
@@ -81,10 +84,11 @@ def _peers(headline: Headline, lines: list[Line]) -> list[Line | None]:
     """TensorFlow, the fastest other library and the probe, as far as the row has them."""
     named = {line.who: line for line in lines}
     others = [line for line in lines if re.match(headline.others, line.who)]
+    probe = next((line for line in lines if line.who.startswith(PROBE)), None)
     return [
         named.get(headline.tensorflow),
         min(others, key=lambda line: line.median_ms, default=None),
-        named.get(PROBE),
+        probe,
     ]
 
 
@@ -106,7 +110,7 @@ def _readme_table(measured: Results) -> str:
         for headline, ours, (tensorflow, other, _) in _headlines(measured)
         if headline.in_readme
     ]
-    return _table("Work | tensorkeep | TensorFlow | Fastest other library", "---|--:|--:|--:", rows)
+    return _table("Work | tensorkeep | TensorFlow | Fastest other", "---|--:|--:|--:", rows)
 
 
 def _page_table(measured: Results) -> str:
@@ -121,8 +125,12 @@ def _page_table(measured: Results) -> str:
         ]
         for headline, ours, (tensorflow, other, probe) in _headlines(measured)
     ]
-    heading = "Work | tensorkeep | Its range | TensorFlow | Fastest other library | Probe"
+    heading = "Work | tensorkeep | Its range | TensorFlow | Fastest other | Probe"
     return _table(heading, "---|--:|--:|--:|--:|--:", rows)
+
+
+def _goal(line: Line) -> str:
+    return line.note if ": missed" in line.note else line.target
 
 
 def _misses(measured: Results) -> str:
@@ -130,7 +138,7 @@ def _misses(measured: Results) -> str:
     verdicts = collections.Counter(line.verdict for line in lines)
     text = f"The {len(measured)} rows have {verdicts['met'] + verdicts['missed']} targets, and meet {verdicts['met']}."
     rows = [
-        [line.work, line.who, _range(measured[line.work][0]), _range(line), _speed(line), line.target or line.note]
+        [line.work, line.who, _range(measured[line.work][0]), _range(line), _speed(line), _goal(line)]
         for line in lines
         if line.verdict == "missed"
     ]
@@ -174,7 +182,7 @@ def _draw_chart(measured: Results) -> None:
         panel.remove()
     for panel, (headline, ours, peers) in zip(panels.flat, charted, strict=False):
         lines = [ours, *filter(None, peers)]
-        colours = [{OURS: "#1f6feb", PROBE: "#57606a"}.get(line.who, "#c4cbd3") for line in lines]
+        colours = ["#1f6feb" if line is ours else "#57606a" if line is peers[-1] else "#c4cbd3" for line in lines]
         bars = panel.barh([line.who for line in lines], [line.median_ms for line in lines], color=colours)
         panel.bar_label(bars, [f"{_time(line.median_ms)} ms" for line in lines], padding=3)
         panel.set_title(headline.label, loc="left", fontweight="bold")

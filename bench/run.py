@@ -5,6 +5,7 @@ import collections
 import concurrent.futures
 import dataclasses
 import importlib
+import math
 import os
 import re
 import shutil
@@ -25,15 +26,16 @@ SUITES = sorted((path.stem for path in (ROOT / "bench" / "suites").glob("[!_]*.p
 OTHER_BUILD = "other-build"
 
 HEADLINE_ROUNDS, OTHER_ROUNDS = 5, 3
+SLOW_SECONDS = 4
 # A peer this slow is not a close call, so its first run is its only one.
-SLOW_SECONDS = 10
+VERY_SLOW_SECONDS = 10
 
 
 def rounds_for(row: Row, name: str, warm_ups: dict[str, Reported]) -> int:
-    """A peer that took over a second, and over twice what our target against it asks, sits out two rounds."""
+    """Slow contenders sit out two rounds, as does a peer that took a second and twice what our target asks."""
     rounds = HEADLINE_ROUNDS if row.title in report.HEADLINES else OTHER_ROUNDS
     far_behind = max(1, 2 * max(1, row.targets.get(name, 1)) * warm_ups[row.contenders[0].name].seconds)
-    return rounds - 2 if warm_ups[name].seconds > far_behind else rounds
+    return rounds - 2 if warm_ups[name].seconds > min(far_behind, SLOW_SECONDS) else rounds
 
 
 def prepare_all(suite: str, row: Row, serving: dict[str, Worker], scratch: Path, scale: float) -> None:
@@ -70,7 +72,7 @@ def run_row(
     try:
         prepare_all(suite, row, serving, scratch, options.scale)
         warm_ups = {name: worker.measure(name) for name, worker in serving.items()}
-        samples = {name: [first] if first.seconds > SLOW_SECONDS else [] for name, first in warm_ups.items()}
+        samples = {name: [first] if first.seconds > VERY_SLOW_SECONDS else [] for name, first in warm_ups.items()}
         rounds = {name: options.rounds or rounds_for(row, name, warm_ups) for name in serving if not samples[name]}
         for turn in range(max(rounds.values(), default=0)):
             # Each round starts one further on, so that nobody always follows the same neighbour.
@@ -104,6 +106,8 @@ def main() -> None:
     parser.add_argument(
         "--write-docs", action="store_true", help="rewrite the data, the chart, the page and the README"
     )
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no row after this many minutes")
+    parser.add_argument("--resume", action="store_true", help="skip the rows whose results are of this commit")
     options = parser.parse_args()
     if options.write_docs and (options.scale != 1 or options.peers or options.beside):
         parser.error("the docs hold only results at full scale, with all peers and no other build")
@@ -118,15 +122,19 @@ def main() -> None:
     workers: dict[str, Worker] = collections.defaultdict(Worker)
     if options.beside:
         workers[OTHER_BUILD] = Worker(options.beside.resolve())
+    last = {title: lines[0].commit for title, lines in results.read(report.DATA).items()}
     failed = []
     began = time.monotonic()
     try:
-        # The headline rows go first, so that a run that is cut short has them.
-        for module, row in sorted(rows, key=lambda pair: pair[1].title not in report.HEADLINES):
+        # In case the run is cut short, the headline rows go first, and then those that have no results yet.
+        for module, row in sorted(rows, key=lambda one: (one[1].title not in report.HEADLINES, one[1].title in last)):
             name = f"{module.removeprefix('suites.')}: {row.title}"
-            if not re.search(options.only, name):
+            if not re.search(options.only, name) or (options.resume and last.get(row.title) == commit):
                 continue
             start = time.monotonic()
+            if start - began > 60 * options.minutes:
+                print(f"{name}: not run, since the time is up")
+                continue
             try:
                 lines = results.summarise(row, run_row(module, row, workers, options), commit)
             except ContenderError:

@@ -47,7 +47,18 @@ SHAPES = {"bert": bert_shapes, "table": table_shapes, "many": many_shapes}
 def arrays(workload: str, scale: float = 1) -> dict[str, np.ndarray]:
     """The workload "bert", "table" or "many"."""
     random = np.random.default_rng(0)
-    return {name: random.random(shape, dtype=np.float32) for name, shape in SHAPES[workload](scale).items()}
+    block = random.random(2**18, dtype=np.float32)
+
+    def filled(shape: tuple[int, ...]) -> np.ndarray:
+        # Scaling one block is much quicker than drawing every value, and still leaves a disk no two blocks alike.
+        values = np.empty(shape, np.float32)
+        flat = values.reshape(-1)
+        for start in range(0, flat.size, block.size):
+            part = flat[start : start + block.size]
+            np.multiply(block[: part.size], 1 + random.random(), out=part)
+        return values
+
+    return {name: filled(shape) for name, shape in SHAPES[workload](scale).items()}
 
 
 def size_of(workload: str, scale: float = 1) -> int:

@@ -90,7 +90,7 @@ def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None 
     TensorFlow is left as it is, and a new one takes its place in `tensors`. A value that is spread over processes or
     devices gets just its own part, however the tensor was split when it was saved. Every name, dtype and shape is
     checked before anything is filled; if a checksum or storage fails after that, the contents of the arrays are
-    unspecified.
+    unspecified. From an object store all is downloaded and checked first, so a failure changes nothing.
     """
     reader = _native.Reader(path, threads, True)
     targets: list[tuple[str, Piece]] = []

@@ -241,7 +241,7 @@ class Checkpoint(Module):
         """Fills the objects from a checkpoint, matching the names of edges, or variables' names if it has no graph.
 
         Stored values that have no object yet wait for one. Another dtype or shape raises MismatchError before anything
-        changes. After a CorruptError, the objects' values are unspecified.
+        changes. After a CorruptError, the objects' values are unspecified, unless it came from an object store.
 
         Args:
             save_path: Anything that `tensorkeep.open` takes. None restores nothing.
