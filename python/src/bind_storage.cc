@@ -21,6 +21,8 @@ void bind_storage_files(nb::module_& module) {
       .def_ro("modified", &FileStatus::modified)
       .def_ro("version", &FileStatus::version);
 
+  nb::class_<ListedFile>(module, "ListedFile").def_ro("name", &ListedFile::name).def_ro("status", &ListedFile::status);
+
   nb::class_<ReadableFile>(module, "ReadableFile")
       .def("status", &ReadableFile::status)
       .def("read", [](const ReadableFile& file, std::uint64_t offset, std::size_t size) {
@@ -39,7 +41,8 @@ void bind_storage_files(nb::module_& module) {
              const nb::gil_scoped_release released;
              file.write(offset, span);
            })
-      .def("close", &WritableFile::close, WithoutGil());
+      .def("close", &WritableFile::close, WithoutGil())
+      .def("version", &WritableFile::version);
 
   const nb::class_<StorageLock> lock(module, "StorageLock");
 }
@@ -57,11 +60,14 @@ void bind_storage(nb::module_& module) {
       .def_prop_ro("is_file_system", [](const Storage& storage) { return storage.traits().is_file_system; })
       .def("status", &Storage::status, WithoutGil())
       .def("names", &Storage::list, WithoutGil())
+      .def("list_with_status", &Storage::list_with_status, WithoutGil())
       .def("open", &Storage::open, WithoutGil())
+      .def("share", &Storage::share, WithoutGil())
       .def("create", &Storage::create, WithoutGil())
       .def("remove", &Storage::remove, WithoutGil())
       .def("make_folder", &Storage::make_folder, WithoutGil())
       .def("try_lock", &Storage::try_lock, WithoutGil())
+      .def("try_lock_at_once", &Storage::try_lock_at_once, WithoutGil())
       .def("is_locked", &Storage::is_locked, WithoutGil())
       .def("canonical", &Storage::canonical, WithoutGil());
 }

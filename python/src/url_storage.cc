@@ -76,14 +76,20 @@ class StoreWritableFile : public WritableFile {
 
   void close() override {
     if (!closed_) {
-      call_python([&] { upload_.attr("close")(); });
+      version_ = call_python([&] {
+        upload_.attr("close")();
+        return name_from_python(upload_.attr("version"));
+      });
     }
     closed_ = true;
   }
 
+  std::string version() const override { return version_; }
+
  private:
   HeldObject upload_;
   std::string url_;
+  std::string version_;
   std::uint64_t written_ = 0;
   bool closed_ = false;
 };
@@ -97,24 +103,27 @@ class StoreLease : public StorageLock {
   HeldObject lease_;
 };
 
+FileStatus status_from_python(nb::handle status) {
+  return {.is_folder = nb::cast<bool>(status.attr("is_folder")),
+          .size = nb::cast<std::uint64_t>(status.attr("size")),
+          .modified = nb::cast<double>(status.attr("modified")),
+          .version = name_from_python(status.attr("version"))};
+}
+
 class FsspecStorage : public Storage {
  public:
-  explicit FsspecStorage(nb::object store) : store_(std::make_shared<HeldObject>(std::move(store))) {}
+  explicit FsspecStorage(nb::object store)
+      : traits_{.is_file_system = false,
+                .request_bytes = nb::cast<std::size_t>(store.attr("request_bytes")),
+                .concurrency = nb::cast<int>(store.attr("concurrency"))},
+        store_(std::make_shared<HeldObject>(std::move(store))) {}
 
-  StorageTraits traits() const override {
-    return {.is_file_system = false, .request_bytes = std::size_t{16} << 20U, .concurrency = 8};
-  }
+  StorageTraits traits() const override { return traits_; }
 
   std::optional<FileStatus> status(const std::string& path) override {
-    return call_python([&]() -> std::optional<FileStatus> {
+    return call_python([&] {
       const nb::object found = call("status", path);
-      if (found.is_none()) {
-        return std::nullopt;
-      }
-      return FileStatus{.is_folder = nb::cast<bool>(found.attr("is_folder")),
-                        .size = nb::cast<std::uint64_t>(found.attr("size")),
-                        .modified = nb::cast<double>(found.attr("modified")),
-                        .version = name_from_python(found.attr("version"))};
+      return found.is_none() ? std::nullopt : std::optional(status_from_python(found));
     });
   }
 
@@ -122,15 +131,33 @@ class FsspecStorage : public Storage {
     return call_python([&] { return texts_from_python(call("names", folder), path_from_python); });
   }
 
+  std::optional<std::vector<ListedFile>> list_with_status(const std::string& folder) override {
+    return call_python([&]() -> std::optional<std::vector<ListedFile>> {
+      const nb::object entries = call("statuses", folder);
+      if (entries.is_none()) {
+        return std::nullopt;
+      }
+      std::vector<ListedFile> files;
+      for (const nb::handle entry : entries) {
+        files.push_back({path_from_python(nb::object(entry[0])), status_from_python(nb::object(entry[1]))});
+      }
+      return files;
+    });
+  }
+
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
-    std::optional<FileStatus> found = status(path);
+    const std::optional<FileStatus> found = status(path);
     if (!found) {
       throw NotFoundError(fmt::format("{}: cannot open it: it does not exist", path));
     }
-    if (found->is_folder) {
+    return open_listed(path, *found);
+  }
+
+  std::unique_ptr<ReadableFile> open_listed(const std::string& path, const FileStatus& listed) override {
+    if (listed.is_folder) {
       throw IoError(fmt::format("{}: cannot open it: it is a folder", path));
     }
-    return std::make_unique<StoreReadableFile>(store_, path, std::move(*found));
+    return std::make_unique<StoreReadableFile>(store_, path, listed);
   }
 
   std::unique_ptr<WritableFile> create(const std::string& path, std::uint64_t size, bool /*durable*/) override {
@@ -141,12 +168,13 @@ class FsspecStorage : public Storage {
     call_python([&] { call("remove", path); });
   }
 
-  std::unique_ptr<StorageLock> try_lock(const std::string& path) override {
-    return call_python([&] {
-      nb::object lease = call("try_lock", path);
-      return lease.is_none() ? nullptr : std::make_unique<StoreLease>(std::move(lease));
-    });
+  bool share(const std::string& from, const std::string& to, const std::string& /*like*/, bool /*durable*/) override {
+    return call_python([&] { return nb::cast<bool>(call("copy", from, path_to_python(to))); });
   }
+
+  std::unique_ptr<StorageLock> try_lock(const std::string& path) override { return take_lease(path, true); }
+
+  std::unique_ptr<StorageLock> try_lock_at_once(const std::string& path) override { return take_lease(path, false); }
 
   bool is_locked(const std::string& path) override {
     return call_python([&] { return nb::cast<bool>(call("is_locked", path)); });
@@ -162,6 +190,14 @@ class FsspecStorage : public Storage {
     return store_->attr(method)(path_to_python(path), arguments...);
   }
 
+  std::unique_ptr<StorageLock> take_lease(const std::string& path, bool may_wait) const {
+    return call_python([&] {
+      nb::object lease = call("try_lock", path, may_wait);
+      return lease.is_none() ? nullptr : std::make_unique<StoreLease>(std::move(lease));
+    });
+  }
+
+  StorageTraits traits_;
   std::shared_ptr<const HeldObject> store_;
 };
 

@@ -21,20 +21,22 @@ _PACKAGES = {
     "gcs": "gcsfs",
     "az": "adlfs",
     "abfs": "adlfs",
+    "hf": "huggingface_hub",
+    "sftp": "paramiko",
     "http": "'fsspec[http]'",
     "https": "'fsspec[http]'",
 }
 
 
 def store_for(url: str) -> Store:
-    """The store for `url`, set up as fsspec's configuration says now. It sends no request."""
+    """The store for `url`, set up as fsspec's configuration says now."""
     scheme = url.partition("://")[0].lower()
     try:
         with _importing:
             import fsspec
 
             driver = fsspec.get_filesystem_class(scheme)
-            store_type = _store_type(driver)
+            store_type = _store_type(driver, url)
     except ImportError as error:
         missing = "fsspec" if error.name == "fsspec" else None
         package = _PACKAGES.get(scheme, missing)
@@ -47,7 +49,7 @@ def store_for(url: str) -> Store:
         return store_type(driver, options, url)
 
 
-def _store_type(driver: type) -> type[Store]:
+def _store_type(driver: type, url: str) -> type[Store]:
     ancestors = {ancestor.__name__ for ancestor in driver.__mro__}
     if "S3FileSystem" in ancestors:
         from tensorkeep._stores._s3 import S3Store
@@ -57,4 +59,11 @@ def _store_type(driver: type) -> type[Store]:
         from tensorkeep._stores._http import HttpStore
 
         return HttpStore
-    return Store
+    # The Hub's buckets, unlike its repositories, have no commits.
+    if "HfFileSystem" in ancestors and not url.partition("://")[2].startswith("buckets/"):
+        from tensorkeep._stores._hub import HubStore
+
+        return HubStore
+    from tensorkeep._stores._fsspec import FsspecStore
+
+    return FsspecStore

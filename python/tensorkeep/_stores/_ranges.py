@@ -1,13 +1,15 @@
-"""Ranged downloads, which the S3 and HTTP drivers share."""
+"""Ranged downloads, which the S3 and HTTP stores share."""
 
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from fsspec.asyn import sync
 
+# Answers in a row that may bring no new byte.
 _ATTEMPTS = 4
 _PIECE_BYTES = 4 << 20
 
@@ -21,46 +23,60 @@ class Answer(NamedTuple):
     close: Callable[[], object]
 
 
-class _BrokenOffError(OSError):
-    pass
-
-
 def range_header(offset: int, size: int) -> str:
     return f"bytes={offset}-{offset + size - 1}"
 
 
-def download(loop: Any, request: Callable[[], Awaitable[Answer]], offset: int, out: memoryview) -> None:
-    """Fills `out` from the answer to `request`, and asks again if the body breaks off."""
-    sync(loop, _download, request, offset, out)
+def download(loop: Any, request: Callable[[str], Awaitable[Answer]], offset: int, out: memoryview) -> None:
+    """Fills `out` from the answers to `request`, which is given the header `Range`.
+
+    If an answer holds only a part of the range, or breaks off, the rest is asked for.
+    """
+    sync(loop, _Download(offset, out).run, request)
 
 
-async def _download(request: Callable[[], Awaitable[Answer]], offset: int, out: memoryview) -> None:
-    for attempt in range(1, _ATTEMPTS + 1):
-        answer = await request()
-        try:
-            return await _copy_body(answer, offset, out)
-        except _BrokenOffError:
-            if attempt == _ATTEMPTS:
-                raise
-        finally:
-            answer.close()
-        await asyncio.sleep(0.1 * attempt)
+class _Download:
+    def __init__(self, offset: int, out: memoryview) -> None:
+        self._offset = offset
+        self._out = out
+        self._size = len(out)
+        self._done = 0
 
+    async def run(self, request: Callable[[str], Awaitable[Answer]]) -> None:
+        failures = 0
+        while (before := self._done) < self._size:
+            answer = await request(range_header(self._offset + before, self._size - before))
+            try:
+                trouble = await self._copy_body(answer)
+            finally:
+                answer.close()
+            failures = 0 if self._done > before else failures + 1
+            if failures == _ATTEMPTS:
+                raise OSError(trouble)
+            await asyncio.sleep(0.1 * failures)
 
-async def _copy_body(answer: Answer, offset: int, out: memoryview) -> None:
-    """Copies each piece as it arrives, which spares joining them first."""
-    if answer.content_range is not None and not answer.content_range.startswith(f"bytes {offset}-"):
-        raise OSError(f"the server sent {answer.content_range} when asked for the bytes from {offset} on")
-    position = -offset if answer.content_range is None else 0
-    size = len(out)
-    while position < size:
-        try:
-            piece = await answer.read(_PIECE_BYTES)
-        except Exception as error:
-            raise _BrokenOffError(f"the download broke off: {str(error) or type(error).__name__}") from error
-        if not piece:
-            raise _BrokenOffError(f"the download ended {size - position} bytes early")
-        start, end = max(position, 0), min(position + len(piece), size)
-        if start < end:
-            out[start:end] = memoryview(piece)[start - position : end - position]
-        position += len(piece)
+    def _start_of(self, answer: Answer) -> int:
+        """Where the body starts in the file."""
+        if answer.content_range is None:
+            return 0
+        wanted = self._offset + self._done
+        stated = re.match(r"bytes (\d+)-", answer.content_range, re.IGNORECASE)
+        if not stated or int(stated[1]) > wanted:
+            raise OSError(f"the server sent {answer.content_range} when asked for the bytes from {wanted} on")
+        return int(stated[1])
+
+    async def _copy_body(self, answer: Answer) -> str:
+        """Copies each piece as it arrives, which spares joining them first. If it stops early, it returns why."""
+        position = self._start_of(answer) - self._offset
+        while position < self._size:
+            try:
+                piece = await answer.read(_PIECE_BYTES)
+            except Exception as error:
+                return f"the download broke off: {str(error) or type(error).__name__}"
+            if not piece:
+                return f"the download ended {self._size - self._done} bytes early"
+            if (end := min(position + len(piece), self._size)) > self._done:
+                self._out[self._done : end] = memoryview(piece)[self._done - position : end - position]
+                self._done = end
+            position += len(piece)
+        return ""

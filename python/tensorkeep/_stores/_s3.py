@@ -1,178 +1,178 @@
-"""S3, where s3fs offers more than fsspec's common interface: conditional requests and parallel uploads."""
+"""S3, through the client that s3fs has set up. Unlike fsspec, it offers conditions and parallel uploads."""
 
 from __future__ import annotations
 
-import asyncio
-import concurrent.futures
-import contextlib
+import functools
+import urllib.parse
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fsspec.asyn import sync
-
 from tensorkeep._stores._lease import Slot
-from tensorkeep._stores._ranges import Answer, download, range_header
-from tensorkeep._stores._store import MOST_PARTS, PART_BYTES, PlainSlot, Store, Upload, replaced_error
+from tensorkeep._stores._ranges import Answer, download
+from tensorkeep._stores._s3_client import CONFLICT_CODES, S3Client, code_of, version_of
+from tensorkeep._stores._s3_slot import S3Slot
+from tensorkeep._stores._s3_upload import S3Upload, copy_inside
+from tensorkeep._stores._store import NoBucketError, Status, Upload, replaced_error
 
-_PARTS_IN_FLIGHT = 4
-_LARGEST_PART_BYTES = 5 << 30
-_CONFLICT_CODES = ("PreconditionFailed", "412", "ConditionalRequestConflict", "NoSuchKey")
-
-
-def _code_of(error: BaseException) -> str:
-    """S3's name for the failure that s3fs raised as `error`."""
-    response = getattr(error.__cause__, "response", None)
-    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
-
-
-def part_bytes(size: int, parts_so_far: int) -> int:
-    """The size of the next part of an object of `size` bytes, or of unknown size if that is 0.
-
-    Parts are equal where the size is known, as some stores demand. Otherwise they double after every tenth of the
-    number allowed.
-    """
-    wanted = -(-size // MOST_PARTS) if size else PART_BYTES << parts_so_far // (MOST_PARTS // 10)
-    return min(max(wanted, PART_BYTES), _LARGEST_PART_BYTES)
+_VERSION_MARK = "?versionId="
+_CLIENT_DEFAULTS = {
+    # More than all transfers take together, so that a lease's renewal never queues behind them.
+    "max_pool_connections": 256,
+    # s3fs allows 15 seconds, in which a slow link does not drain the parts that wait in its sockets.
+    "read_timeout": 60,
+}
 
 
-class S3Store(Store):
+def _status_of(answer: Mapping[str, Any], size_field: str) -> Status:
+    """A listing tells the time more finely than a look at one object does, and the two must agree."""
+    modified = int(answer["LastModified"].timestamp()) if "LastModified" in answer else 0
+    return Status(False, answer[size_field], modified, version_of(answer))
+
+
+class S3Store(S3Client):
+    def connect(self) -> Any:
+        client = _CLIENT_DEFAULTS | (self._options.get("config_kwargs") or {})
+        return self._driver(**self._options | {"config_kwargs": client})
+
     def canonical(self, url: str) -> str:
         if "@" in url.partition("://")[2].partition("/")[0]:
             raise NotImplementedError("keys cannot be part of an S3 URL; put them in the environment")
-        return super().canonical(url)
+        path, mark, version = url.partition(_VERSION_MARK)
+        return super().canonical(path) + mark + urllib.parse.unquote(version)
 
-    async def request(self, method: str, url: str, **arguments: Any) -> Any:
-        """One S3 call, with s3fs's retries and the caller's `s3_additional_kwargs`. Unused arguments are dropped."""
-        bucket, key, version = self.fs.split_path(url)
-        if version:
-            arguments["VersionId"] = version
-        return await self.fs._call_s3(method, Bucket=bucket, Key=key, **arguments)
+    def require_writable(self, url: str) -> None:
+        if _VERSION_MARK in url:
+            raise NotImplementedError("a version of an object cannot be changed; leave out the versionId")
 
-    def call(self, method: str, url: str, **arguments: Any) -> Any:
-        return sync(self.fs.loop, self.request, method, url, **arguments)
+    def find_object(self, url: str) -> Status:
+        if self._is_beside_given_url(url):
+            raise FileNotFoundError(url)
+        if not (key := self.fs.split_path(url)[1]):
+            # This raises if there is no such bucket.
+            self._first_names(url, "")
+            return Status(is_folder=True)
+        try:
+            return _status_of(self.call("head_object", url), "ContentLength")
+        except FileNotFoundError:
+            # The answer to HEAD has no body, so only a listing tells that the bucket is missing.
+            is_folder = _VERSION_MARK not in url and bool(self._first_names(url, key + "/"))
+        except PermissionError as refusal:
+            is_folder = self._is_folder_despite(refusal, url)
+        if not is_folder:
+            raise FileNotFoundError(url)
+        return Status(is_folder=True)
+
+    def list_objects(self, folder: str) -> Mapping[str, Status | None]:
+        if _VERSION_MARK in folder or self._is_beside_given_url(folder):
+            return {}
+        key = self.fs.split_path(folder)[1]
+        prefix = key + "/" if key else ""
+        entries: dict[str, Status | None] = {}
+        for page in self._pages(folder, prefix):
+            for inner in page.get("CommonPrefixes", []):
+                entries.setdefault(inner["Prefix"].removeprefix(prefix).rstrip("/"), Status(is_folder=True))
+            for item in page.get("Contents", []):
+                status = _status_of(item, "Size")
+                entries[item["Key"].removeprefix(prefix)] = status if status.version else None
+        # Some tools mark a folder with an empty object of its name.
+        return {name: status for name, status in entries.items() if name and "/" not in name}
 
     def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None:
-        wanted = range_header(offset, len(out))
+        condition = {"IfMatch": version} if version else {}
 
-        async def request() -> Answer:
+        async def request(wanted: str) -> Answer:
             try:
-                answer = await self.request("get_object", url, Range=wanted, IfMatch=version)
+                answer = await self.request("get_object", url, Range=wanted, **condition)
             except OSError as error:
-                if _code_of(error) in _CONFLICT_CODES:
+                if code_of(error) in (*CONFLICT_CODES, "InvalidRange"):
                     raise replaced_error() from error
                 raise
+            # A server may ignore the condition.
+            if version_of(answer) not in (version, ""):
+                answer["Body"].close()
+                raise replaced_error()
             return Answer(answer.get("ContentRange"), answer["Body"].read, answer["Body"].close)
 
         download(self.fs.loop, request, offset, out)
 
     def start_object(self, url: str, size: int) -> Upload:
-        return _S3Upload(self, url, size)
+        return S3Upload(self, url, size)
+
+    def copy_object(self, source: str, url: str) -> bool:
+        return copy_inside(self, source, url)
+
+    def remove_object(self, url: str) -> None:
+        self.require_writable(url)
+        self.call("delete_object", url)
 
     def lock_object(self, url: str) -> Slot:
-        return _S3Slot(self, url)
+        return S3Slot(self, url)
 
+    def _is_beside_given_url(self, url: str) -> bool:
+        """Whether the engine, in adding an ending such as `.index`, has changed the name of a bucket or a version."""
+        given = self.canonical(self._given_url)
+        if _VERSION_MARK in url:
+            return _VERSION_MARK in given and url != given
+        bucket, key, _ = self.fs.split_path(url)
+        return not key and bucket != self.fs.split_path(given)[0]
 
-class _S3Upload(Upload):
-    """One request if it fits in a part, and otherwise a few parts at a time."""
-
-    def __init__(self, store: S3Store, url: str, size: int) -> None:
-        super().__init__(store, url)
-        self._s3 = store
-        self._target = store.canonical(url)
-        self._size = size
-        self._upload_id: str | None = None
-        self._buffer = bytearray()
-        self._parts: list[concurrent.futures.Future[dict[str, Any]]] = []
-
-    def send(self, data: memoryview) -> None:
-        done = 0
-        while done < len(data):
-            room = part_bytes(self._size, len(self._parts)) - len(self._buffer)
-            if room == 0:
-                self._start_part()
-                continue
-            self._buffer += data[done : done + room]
-            done += room
-
-    def finish(self) -> None:
-        if self._upload_id is None:
-            self.confirm_leases()
-            self._s3.call("put_object", self._target, Body=self._buffer)
-            return
-        self._start_part()
-        parts = [part.result() for part in self._parts]
-        self.confirm_leases()
-        sync(self._s3.fs.loop, self._continue_upload, "complete_multipart_upload", MultipartUpload={"Parts": parts})
-
-    def discard(self) -> None:
-        # A part that arrives after the abort would be kept, and charged for.
-        concurrent.futures.wait(self._parts)
-        if self._upload_id is not None:
-            self._s3.call("abort_multipart_upload", self._target, UploadId=self._upload_id)
-
-    def _start_part(self) -> None:
-        if self._upload_id is None:
-            self._abort_earlier_uploads()
-            self._upload_id = self._s3.call("create_multipart_upload", self._target)["UploadId"]
-        if len(self._parts) >= _PARTS_IN_FLIGHT:
-            self._parts[-_PARTS_IN_FLIGHT].result()
-        upload = self._upload_part(len(self._parts) + 1, self._buffer)
-        self._parts.append(asyncio.run_coroutine_threadsafe(upload, self._s3.fs.loop))
-        self._buffer = bytearray()
-
-    def _abort_earlier_uploads(self) -> None:
-        """Clears what a dead save left of this object, if the keys in use allow it."""
-        self.confirm_leases()
-        key = self._s3.fs.split_path(self._target)[1]
-        with contextlib.suppress(OSError):
-            for upload in self._s3.call("list_multipart_uploads", self._target, Prefix=key).get("Uploads", []):
-                if upload["Key"] == key:
-                    self._s3.call("abort_multipart_upload", self._target, UploadId=upload["UploadId"])
-
-    async def _upload_part(self, number: int, body: bytearray) -> dict[str, Any]:
-        answer = await self._continue_upload("upload_part", PartNumber=number, Body=body)
-        # The client library holds on to a request until the next garbage collection.
-        body.clear()
-        return {"PartNumber": number} | {
-            field: answer[field] for field in ("ETag", "ChecksumSHA256") if field in answer
-        }
-
-    async def _continue_upload(self, method: str, **arguments: Any) -> Any:
-        try:
-            return await self._s3.request(method, self._target, UploadId=self._upload_id, **arguments)
-        except FileNotFoundError as error:
-            raise OSError("the store has dropped the upload, perhaps for another save's") from error
-
-
-class _S3Slot(PlainSlot):
-    """Swaps in one step, by a conditional write."""
-
-    def __init__(self, store: S3Store, url: str) -> None:
-        super().__init__(store, url)
-        self._s3 = store
-
-    def peek(self) -> tuple[bytes, object] | None:
-        async def fetch() -> tuple[bytes, object]:
-            answer = await self._s3.request("get_object", self._url)
-            async with answer["Body"]:
-                return await answer["Body"].read(), answer["ETag"]
-
-        try:
-            found: tuple[bytes, object] = sync(self._s3.fs.loop, fetch)
-        except FileNotFoundError:
-            return None
-        return found
-
-    def swap(self, version: object, contents: bytes) -> object:
-        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
-        try:
-            return self._s3.call("put_object", self._url, Body=contents, **condition)["ETag"]
-        except OSError as error:
-            if _code_of(error) in _CONFLICT_CODES:
-                return None
-            if _code_of(error) not in ("NotImplemented", "501"):
+    def _pages(self, url: str, prefix: str, **limit: int) -> Iterator[Mapping[str, Any]]:
+        onward: dict[str, str] = {}
+        while True:
+            try:
+                page = self.call("list_objects_v2", url, Prefix=prefix, Delimiter="/", **onward, **limit)
+            except FileNotFoundError as error:
+                # A state file may still name the bucket that its run was copied from.
+                bucket = self.fs.split_path(url)[0]
+                if code_of(error) == "NoSuchBucket" and bucket == self.fs.split_path(self._given_url)[0]:
+                    raise NoBucketError(bucket) from error
                 raise
-        # A store without conditional writes gets a look followed by a write.
-        found = self.peek()
-        if (found[1] if found else None) != version:
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            onward = {"ContinuationToken": page["NextContinuationToken"]}
+
+    def _first_names(self, url: str, prefix: str) -> list[str] | None:
+        """A list of the first name that starts with `prefix`, if any does. None if the keys may not list it."""
+        try:
+            page = next(self._pages(url, prefix, MaxKeys=1))
+        except PermissionError as error:
+            # Other codes say that the keys themselves are wrong.
+            if code_of(error) != "AccessDenied":
+                raise
             return None
-        return self._s3.call("put_object", self._url, Body=contents)["ETag"]
+        return [item["Key"] for item in page.get("Contents", [])] + [
+            inner["Prefix"] for inner in page.get("CommonPrefixes", [])
+        ]
+
+    def _is_folder_despite(self, refusal: PermissionError, url: str) -> bool:
+        """Whether a name for which S3 answered 403 is a folder, or else missing. If it may be neither, this raises.
+
+        S3 answers so for an object that the keys may not read, but also for a missing one unless they may list the
+        whole bucket, and for every name outside the prefix that they are limited to. A listing settles it. Without
+        one, the name counts as missing only if the keys do open what the caller asked for.
+        """
+        key = self.fs.split_path(url)[1]
+        if (names := self._first_names(url, key)) is not None:
+            if key in names:
+                raise refusal
+            return bool(self._first_names(url, key + "/"))
+        if (inside := self._first_names(url, key + "/")) is not None:
+            return bool(inside)
+        if self._open_ending is None:
+            raise PermissionError("access is denied; keys that may not list are told so of a missing object too")
+        return url == self.canonical(self._given_url) and self._open_ending.startswith("/")
+
+    @functools.cached_property
+    def _open_ending(self) -> str | None:
+        """What must be added to the given URL to name something that the keys open, or None if nothing will do."""
+        given = self.canonical(self._given_url)
+        for ending in ("", ".index", "/checkpoint", "/saved_model.pb"):
+            try:
+                self.call("head_object", given + ending)
+            except (FileNotFoundError, PermissionError):
+                if _VERSION_MARK in given:
+                    return None
+            else:
+                return ending
+        return None if self._first_names(given, self.fs.split_path(given)[1] + "/") is None else "/"

@@ -1,28 +1,19 @@
-"""The engine's storage interface over any fsspec driver."""
+"""The engine's storage interface, as far as it is the same for all drivers."""
 
 from __future__ import annotations
 
 import abc
 import contextlib
-import datetime
 import os
 import posixpath
-import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tensorkeep._stores._lease import Lease, Slot
 from tensorkeep._stores._messages import explained
 
-PART_BYTES = 16 << 20
 # Each of S3, Google Cloud Storage and Azure takes at least this many parts.
 MOST_PARTS = 10_000
-
-_VERSION_FIELDS = ("generation", "ETag", "etag", "sha")
-_TIME_FIELDS = ("LastModified", "last_modified", "mtime", "created")
-
-# For each instance of a driver, a private one that is in a transaction for ever. Others share the first.
-_deferring_twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class Status(NamedTuple):
@@ -32,12 +23,33 @@ class Status(NamedTuple):
     version: str = ""
 
 
+class NoBucketError(FileNotFoundError):
+    """Unlike a missing folder, a missing bucket does not count as empty: no save would make it."""
+
+    def __init__(self, bucket: str) -> None:
+        super().__init__(f"the bucket {bucket!r} does not exist")
+
+
 def replaced_error() -> FileNotFoundError:
     return FileNotFoundError("it was replaced or removed after it was opened")
 
 
-class Store:
-    """What `bind_storage.cc` calls, from any thread. Subclasses replace the methods named after objects."""
+@contextlib.contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except NoBucketError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+
+
+class Store(abc.ABC):
+    """What `url_storage.cc` calls, from any thread. Subclasses supply the methods named after objects."""
+
+    # The most bytes to ask for in one read, and how many reads to keep in flight.
+    request_bytes = 8 << 20
+    concurrency = 96
 
     def __init__(self, driver: Any, options: Mapping[str, Any], given_url: str) -> None:
         self._driver = driver
@@ -46,12 +58,12 @@ class Store:
         self._options = {**options, "use_listings_cache": False} if driver.async_impl else dict(options)
         # By process, since a driver's connections and event loop do not survive `fork`. The parent's stays referenced:
         # finalising it in the child would close connections that the parent still uses.
-        self._instances = {os.getpid(): driver(**self._options)}
+        self._instances = {os.getpid(): self.connect()}
 
     @property
     def fs(self) -> Any:
         if os.getpid() not in self._instances:
-            self._instances[os.getpid()] = self._driver(**self._options)
+            self._instances[os.getpid()] = self.connect()
         return self._instances[os.getpid()]
 
     def explained(self, url: str, action: str) -> contextlib.AbstractContextManager[None]:
@@ -64,14 +76,24 @@ class Store:
         return f"{scheme.lower()}://{authority}{posixpath.normpath('/' + path.lstrip('/')).rstrip('/')}"
 
     def status(self, url: str) -> Status | None:
-        with self.explained(url, "look it up"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with self.explained(url, "look it up"), _unless_missing():
             return self.find_object(self.canonical(url))
         return None
 
+    def entries(self, folder: str) -> Mapping[str, Status | None]:
+        """The names in `folder`, each with what `status` would say of it, if the listing tells that."""
+        with self.explained(folder, "list it"), _unless_missing():
+            return self.list_objects(self.canonical(folder))
+        return {}
+
     def names(self, folder: str) -> list[str]:
-        with self.explained(folder, "list it"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(set(self.list_objects(self.canonical(folder))))
-        return []
+        return sorted(self.entries(folder))
+
+    def statuses(self, folder: str) -> list[tuple[str, Status]] | None:
+        """All of `entries`, or None if the listing does not tell the status of each."""
+        entries = self.entries(folder)
+        known = [(name, status) for name, status in entries.items() if status is not None]
+        return known if len(known) == len(entries) else None
 
     def read(self, url: str, version: str, offset: int, out: memoryview) -> None:
         """Fills `out`, which lies within the object as it was at `version`. No view of `out` may outlive the call."""
@@ -80,69 +102,72 @@ class Store:
 
     def create(self, url: str, size: int) -> Upload:
         with self.explained(url, "create it"):
+            self.require_writable(self.canonical(url))
             return self.start_object(url, size)
+
+    def copy(self, source: str, url: str) -> bool:
+        """Copies an object without its bytes leaving the store. A store that cannot makes nothing and says False."""
+        with self.explained(source, "copy it"):
+            self.require_writable(self.canonical(url))
+            Lease.confirm_all_over(self.canonical(url))
+            return self.copy_object(self.canonical(source), self.canonical(url))
 
     def remove(self, url: str) -> None:
         with self.explained(url, "remove it"), contextlib.suppress(FileNotFoundError):
             Lease.confirm_all_over(self.canonical(url))
-            self.fs.rm_file(self.canonical(url))
+            self.remove_object(self.canonical(url))
 
-    def try_lock(self, url: str) -> Lease | None:
+    def try_lock(self, url: str, may_wait: bool) -> Lease | None:
         with self.explained(url, "lock it"):
+            self.require_writable(self.canonical(url))
             lease = Lease(self.lock_object(self.canonical(url)), self.canonical(url))
-            return lease if lease.acquire() else None
+            return lease if lease.acquire(may_wait) else None
 
     def is_locked(self, url: str) -> bool:
         with self.explained(url, "look it up"):
             return Lease(self.lock_object(self.canonical(url)), self.canonical(url)).is_taken()
 
-    def find_object(self, url: str) -> Status:
-        self.fs.invalidate_cache()
-        info = self.fs.info(url)
-        if info["type"] == "directory":
-            return Status(is_folder=True)
-        when = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0.0)
-        modified = when.timestamp() if isinstance(when, datetime.datetime) else when
-        version = next((info[field] for field in _VERSION_FIELDS if info.get(field)), f"{info['size']} {modified}")
-        return Status(False, info["size"], modified if isinstance(modified, int | float) else 0.0, str(version))
+    def connect(self) -> Any:
+        """The driver's instance for this process."""
+        return self._driver(**self._options)
 
-    def list_objects(self, folder: str) -> list[str]:
-        self.fs.invalidate_cache()
-        itself = self.fs._strip_protocol(folder).strip("/")
-        paths = (path.strip("/") for path in self.fs.ls(folder, detail=False))
-        return [posixpath.basename(path) for path in paths if path != itself]
+    def copy_object(self, source: str, url: str) -> bool:
+        return False
 
-    def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None:
-        data = self.fs.cat_file(url, start=offset, end=offset + len(out))
-        if self.find_object(url).version != version:
-            raise replaced_error()
-        if len(data) != len(out):
-            raise OSError(f"{len(out)} bytes were asked for at offset {offset}, but {len(data)} came")
-        out[:] = data
+    @abc.abstractmethod
+    def require_writable(self, url: str) -> None:
+        """Raises NotImplementedError, with every file as it was, unless an object can appear at `url` in one step."""
 
-    def start_object(self, url: str, size: int) -> Upload:
-        return _DeferredFileUpload(self, url, size)
+    @abc.abstractmethod
+    def find_object(self, url: str) -> Status: ...
 
-    def lock_object(self, url: str) -> Slot:
-        return PlainSlot(self, url)
+    @abc.abstractmethod
+    def list_objects(self, folder: str) -> Mapping[str, Status | None]: ...
 
-    def open_deferred(self, url: str, size: int) -> Any:
-        """A file as fsspec's transactions use it: unseen until its `commit`."""
-        if (deferring := _deferring_twins.get(self.fs)) is None:
-            deferring = self._driver(**self._options, skip_instance_cache=True)
-            deferring.start_transaction()
-            _deferring_twins[self.fs] = deferring
-        block_size = max(PART_BYTES, -(-size // MOST_PARTS))
-        try:
-            file = deferring.open(url, "wb", block_size=block_size)
-        except FileNotFoundError:
-            self.fs.makedirs(posixpath.dirname(url), exist_ok=True)
-            file = deferring.open(url, "wb", block_size=block_size)
-        deferring.transaction.files.clear()
-        if not hasattr(file, "commit"):
-            file.close()
-            raise NotImplementedError("its driver cannot publish a file in one step, so it is only read from")
-        return file
+    @abc.abstractmethod
+    def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None: ...
+
+    @abc.abstractmethod
+    def start_object(self, url: str, size: int) -> Upload: ...
+
+    @abc.abstractmethod
+    def remove_object(self, url: str) -> None: ...
+
+    @abc.abstractmethod
+    def lock_object(self, url: str) -> Slot: ...
+
+
+class ReadOnlyStore(Store):
+    # What to call it in a message.
+    kind: str
+
+    def is_locked(self, url: str) -> bool:
+        return self.status(url) is not None
+
+    def _refuse(self, url: str, *_: object) -> Any:
+        raise NotImplementedError(f"{self.kind} is only read from")
+
+    require_writable = start_object = remove_object = lock_object = _refuse
 
 
 class Upload(abc.ABC):
@@ -152,6 +177,8 @@ class Upload(abc.ABC):
         self._store = store
         self._url = url
         self._process = os.getpid()
+        # After `close`, the object's version, if the store has told it.
+        self.version = ""
 
     def write(self, data: memoryview) -> None:
         """Appends `data`, of which no view may outlive the call."""
@@ -180,61 +207,3 @@ class Upload(abc.ABC):
 
     @abc.abstractmethod
     def discard(self) -> None: ...
-
-
-class _DeferredFileUpload(Upload):
-    def __init__(self, store: Store, url: str, size: int) -> None:
-        super().__init__(store, url)
-        self._file = store.open_deferred(store.canonical(url), size)
-
-    def send(self, data: memoryview) -> None:
-        for start in range(0, len(data), PART_BYTES):
-            self._file.write(data[start : start + PART_BYTES].tobytes())
-
-    def finish(self) -> None:
-        self._file.close()
-        self.confirm_leases()
-        self._file.commit()
-
-    def discard(self) -> None:
-        try:
-            self._file.discard()
-        finally:
-            # Otherwise the file would upload its buffer when it is collected.
-            with contextlib.suppress(AttributeError):
-                self._file.closed = True
-
-
-class PlainSlot:
-    """fsspec has an exclusive create, but no conditional replacement: that is a look followed by a write."""
-
-    def __init__(self, store: Store, url: str) -> None:
-        self._store = store
-        self._url = url
-
-    def peek(self) -> tuple[bytes, object] | None:
-        self._store.fs.invalidate_cache()
-        try:
-            contents = self._store.fs.cat_file(self._url)
-        except FileNotFoundError:
-            return None
-        return contents, contents
-
-    def swap(self, version: object, contents: bytes) -> object:
-        if version is not None and self.peek() != (version, version):
-            return None
-        try:
-            self._pipe(contents, "create" if version is None else "overwrite")
-        except FileExistsError:
-            return None
-        return contents
-
-    def clear(self) -> None:
-        self._store.fs.rm_file(self._url)
-
-    def _pipe(self, contents: bytes, mode: str) -> None:
-        try:
-            self._store.fs.pipe_file(self._url, contents, mode=mode)
-        except FileNotFoundError:
-            self._store.fs.makedirs(posixpath.dirname(self._url), exist_ok=True)
-            self._store.fs.pipe_file(self._url, contents, mode=mode)

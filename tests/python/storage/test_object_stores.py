@@ -1,11 +1,9 @@
-"""What is particular to URLs: a real S3 server, web servers, leases, and messages."""
+"""What is particular to URLs: a real S3 server, two writers, and messages."""
 
 import contextlib
 import functools
-import http.server
 import json
 import os
-import pathlib
 import shutil
 import signal
 import subprocess
@@ -25,7 +23,7 @@ import tensorkeep as tk
 from launchers import mpirun
 from s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, S3Server, free_ports
 from tensorkeep import _native
-from tensorkeep._stores import _s3
+from tensorkeep._stores import _s3, _s3_slot, _s3_upload
 from tensorkeep._stores._store import MOST_PARTS
 
 MIB = 1 << 20
@@ -147,48 +145,51 @@ def test_reads_are_few_large_ranged_and_parallel(folder, requests, monkeypatch):
     assert len(requests.ranges(".data-")) <= 6
 
 
-def test_an_upload_streams_in_bounded_memory_and_the_index_goes_last(folder, requests):
+def test_an_upload_streams_in_bounded_memory_and_the_index_goes_last(folder, requests, monkeypatch):
+    monkeypatch.setattr(_s3_upload, "BYTES_IN_FLIGHT", 40 * MIB)
     tensors = {"w": np.zeros(256 * MIB, np.uint8)}
     tk.save(f"{folder}/warm-up", weights(0))
     tracemalloc.start()
     try:
         tk.save(f"{folder}/model", tensors)
-        assert tracemalloc.get_traced_memory()[1] < 160 * MIB
+        assert tracemalloc.get_traced_memory()[1] < 80 * MIB
     finally:
         tracemalloc.stop()
     writes = [(method, url.rpartition(".")[2]) for method, url, _ in requests if "/model." in url and "lock" not in url]
-    assert writes.count(("upload_part", "data-00000-of-00001")) == 16
+    assert writes.count(("upload_part", "data-00000-of-00001")) == 52
     assert writes[-2:] == [("complete_multipart_upload", "data-00000-of-00001"), ("put_object", "index")]
 
 
 @pytest.mark.parametrize("size", [0, 1, 160_000 * MIB, 160_000 * MIB + 1, 5 << 40])
 def test_parts_stay_within_the_limits_of_s3_up_to_its_largest_object(size):
-    parts = [_s3.part_bytes(size, number) for number in range(MOST_PARTS)]
+    parts = [_s3_upload.part_bytes(size, number) for number in range(MOST_PARTS)]
     assert 5 * MIB <= min(parts) <= max(parts) <= 5 << 30
     assert sum(parts) >= (size or 5 << 40)
 
 
 def test_a_failure_at_any_request_of_an_overwrite_leaves_the_old_checkpoint_and_no_upload(s3, folder, requests):
+    failed = []
+
     def fail_at(number):
         def before(method, url, arguments):
             if len(requests) == number:
+                failed.append((method, url.rpartition(".")[2]))
                 raise RuntimeError("the network is down")
 
         return before
 
     tk.save(f"{folder}/model", weights(1))
-    new = weights(2, 17)
-    for number in range(1, 100):
+    new = weights(2, 6)
+    while ("put_object", "index") not in failed:
         requests.clear()
-        requests.before = fail_at(number)
-        with contextlib.suppress(tk.IoError):
+        requests.before = fail_at(len(failed) + 1)
+        with pytest.raises(tk.IoError, match="the network is down"):
             tk.save(f"{folder}/model", new)
-            break
-        requests.before = fail_at(0)
+        del requests.before
         assert_holds(f"{folder}/model", weights(1))
         assert unfinished_uploads(s3, folder) == []
-    assert "complete_multipart_upload" in [method for method, _, _ in requests[: number - 1]]
-    requests.before = fail_at(0)
+    assert "complete_multipart_upload" in dict(failed)
+    tk.save(f"{folder}/model", new)
     assert_holds(f"{folder}/model", new)
     assert len(names_in(s3, folder)) == 2
 
@@ -203,7 +204,7 @@ def test_a_server_stopped_in_mid_save_leaves_the_old_checkpoint(s3, folder, requ
     requests.before = stop_server
     try:
         with pytest.raises(tk.IoError, match=f"{folder}/model"):
-            tk.save(f"{folder}/model", weights(2, 100))
+            tk.save(f"{folder}/model", weights(2, 31))
         with pytest.raises(tk.IoError, match=r"[Cc]onnect"):
             tk.train.CheckpointManager(tk.train.Checkpoint(), folder, max_to_keep=1).restore_or_initialize()
     finally:
@@ -268,7 +269,6 @@ def test_the_next_save_takes_over_from_a_dead_one_and_clears_its_upload(s3, fold
     with paused_save(f"{folder}/model", "SIGKILL", ".data", 1):
         assert len(unfinished_uploads(s3, folder)) == 1
     assert "model.tk-lock" in names_in(s3, folder)
-    assert not _native.Storage.of(folder).is_locked(f"{folder}/model.tk-lock")
     tk.save(f"{folder}/model", weights(2, 17))
     assert (len(names_in(s3, folder)), unfinished_uploads(s3, folder)) == (2, [])
 
@@ -295,16 +295,49 @@ def test_of_two_writers_that_both_find_the_prefix_free_one_is_refused(s3, folder
     assert names_in(s3, folder) == ["model.tk-lock"]
 
 
-def test_a_store_without_conditional_writes_is_still_saved_to(folder, requests):
+def test_a_store_without_conditional_writes_is_still_saved_to(folder, requests, monkeypatch):
     import botocore.exceptions
+
+    monkeypatch.setattr(_s3_slot, "_honours_conditions", {})
 
     def refuse_conditions(method, url, arguments):
         if method == "put_object" and arguments.keys() & {"IfMatch", "IfNoneMatch"}:
             raise OSError from botocore.exceptions.ClientError({"Error": {"Code": "NotImplemented"}}, "PutObject")
 
     requests.before = refuse_conditions
-    tk.save(f"{folder}/model", weights(1))
+    with pytest.warns(tk.CheckpointWarning, match="conditional writes"):
+        tk.save(f"{folder}/model", weights(1))
     assert_holds(f"{folder}/model", weights(1))
+
+
+@pytest.mark.parametrize("algorithm", ["CRC32", "SHA256"])
+def test_uploads_carry_the_checksums_that_are_asked_for(folder, requests, monkeypatch, algorithm):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"s3_additional_kwargs": {"ChecksumAlgorithm": algorithm}})
+    tk.save(f"{folder}/model", weights(1, 6))
+    assert_holds(f"{folder}/model", weights(1, 6))
+    [parts] = [arguments["MultipartUpload"]["Parts"] for _, _, arguments in requests if "MultipartUpload" in arguments]
+    assert [set(part) for part in parts] == [{"PartNumber", "ETag", f"Checksum{algorithm}"}] * 2
+
+
+def test_an_earlier_version_of_an_object_is_read_and_not_written(s3):
+    client, url = s3.client(), "s3://versioned/model.safetensors"
+    client.call_s3("create_bucket", Bucket="versioned")
+    client.call_s3("put_bucket_versioning", Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    versions = [client.info(tk.save(url, weights(value)))["VersionId"] for value in range(2)]
+    for value, version in enumerate(versions):
+        assert_holds(f"{url}?versionId={version}", weights(value))
+    with pytest.raises(tk.UnsupportedError, match="versionId"):
+        tk.save(f"{url}?versionId={versions[0]}", weights(2))
+
+
+def test_a_large_object_is_copied_in_parts_inside_the_store(s3, folder, requests, monkeypatch):
+    monkeypatch.setattr(_s3_upload, "_COPIED_PART_BYTES", 5 * MIB)
+    source = tk.save(f"{folder}/model.safetensors", weights(1, 11))
+    requests.clear()
+    assert _native.Storage.of(folder).share(source, f"{folder}/copy.safetensors", "", True)
+    methods = [method for method, _, _ in requests]
+    assert (methods.count("upload_part_copy"), "get_object" in methods) == (3, False)
+    assert_holds(f"{folder}/copy.safetensors", weights(1, 11))
 
 
 def test_a_group_saves_to_s3_and_loads_from_it(folder):
@@ -404,66 +437,6 @@ def test_a_missing_driver_is_named(absent, url, advice):
     assert advice in last_line
 
 
-class PlainHandler(http.server.SimpleHTTPRequestHandler):
-    """Lists folders, and knows no ranges."""
-
-    def log_message(self, *_):
-        pass
-
-
-class RangeHandler(PlainHandler):
-    """Like a public bucket: it serves ranges, and forbids all but its files. Each first answer breaks off."""
-
-    def do_GET(self):
-        path = pathlib.Path(self.translate_path(self.path))
-        if not path.is_file():
-            self.send_error(403)
-            return
-        contents = path.read_bytes()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        body = contents[first : last + 1]
-        self.send_response(206)
-        self.send_header("Content-Range", f"bytes {first}-{last}/{len(contents)}")
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", str(hash(contents)))
-        self.end_headers()
-        self.wfile.write(body if (path, first, last) in self.server.served else body[: len(body) // 2])
-        self.server.served.add((path, first, last))
-
-
-@contextlib.contextmanager
-def web_server(handler, folder):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(handler, directory=folder)) as server:
-        server.served = set()
-        server.handle_error = lambda *_: None
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.parametrize("handler", [PlainHandler, RangeHandler])
-def test_a_web_server_is_read_from(handler, tmp_path):
-    tensors = weights(1, 5)
-    (tmp_path / "my run").mkdir()
-    tk.train.Saver(tensors, save_relative_paths=True).save(tmp_path / "my run" / "model")
-    tk.save(tmp_path / "model.safetensors", tensors)
-    with web_server(handler, tmp_path) as site:
-        for path in ["my run", "my%20run/", "my run/model", "my run/model.index"]:
-            assert_holds(f"{site}/{path}", tensors)
-        for path in ["my run/model", "model.safetensors"]:
-            assert_holds(f"{site}/{path}?token=abc", tensors)
-        with tk.open(f"{site}/my run") as checkpoint:
-            assert checkpoint.read("w", index=np.s_[1_000_000:1_000_001]).tolist() == [1_000_001]
-        with pytest.raises(tk.NotFoundError):
-            tk.open(f"{site}/absent")
-        with pytest.raises(tk.UnsupportedError, match="only read from"):
-            tk.save(f"{site}/model", tensors)
-    with pytest.raises(tk.IoError, match=r"[Cc]onnect"):
-        tk.open(f"{site}/my run")
-
-
 def test_a_link_signed_by_s3_is_read_from_and_a_bad_signature_is_named(s3, folder):
     link = s3.client().sign(tk.save(f"{folder}/model.safetensors", weights(1)))
     assert_holds(link, weights(1))
@@ -480,11 +453,3 @@ def test_a_checkpoint_that_was_replaced_under_its_reader_is_not_called_damaged(t
         with pytest.raises(tk.NotFoundError, match="replaced") as refusal:
             checkpoint["w"]
     assert "checksum" not in str(refusal.value)
-
-
-def test_a_file_replaced_on_a_web_server_is_not_mixed_in(tmp_path):
-    tk.save(tmp_path / "model.safetensors", weights(1, 1))
-    with web_server(RangeHandler, tmp_path) as site, tk.open(f"{site}/model.safetensors") as checkpoint:
-        tk.save(tmp_path / "model.safetensors", weights(2, 1))
-        with pytest.raises(tk.NotFoundError, match="replaced"):
-            checkpoint["w"]

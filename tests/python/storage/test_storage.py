@@ -130,6 +130,28 @@ def test_a_change_shows_at_once(storage, folder):
     assert (storage.names(folder), storage.status(path)) == ([], None)
 
 
+def test_a_listing_and_an_upload_tell_a_status_as_a_look_does_or_not_at_all(storage, folder):
+    file = storage.create(f"{folder}/file", 3, True)
+    file.write(0, b"abc")
+    file.close()
+    looked_up = storage.status(f"{folder}/file")
+    assert file.version() in ("", looked_up.version)
+    listed = storage.list_with_status(folder)
+    assert (listed is None) == storage.is_file_system
+    if listed is not None:
+        told = [(one.name, one.status.size, one.status.modified, one.status.version) for one in listed]
+        assert told == [("file", 3, looked_up.modified, looked_up.version)]
+
+
+def test_a_shared_file_outlives_its_source(storage, folder):
+    put(storage, f"{folder}/source", b"abc")
+    assert storage.share(f"{folder}/source", f"{folder}/copy", "", True)
+    storage.remove(f"{folder}/source")
+    assert get(storage, f"{folder}/copy") == b"abc"
+    with pytest.raises(tk.NotFoundError):
+        storage.share(f"{folder}/source", f"{folder}/other", "", True)
+
+
 def test_an_open_file_never_gives_the_bytes_of_its_replacement(storage, folder):
     put(storage, f"{folder}/file", b"old")
     file = storage.open(f"{folder}/file")
