@@ -12,7 +12,7 @@ file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
 add_executable(reliability_test ${tests} system_calls.cc)
 target_link_libraries(reliability_test PRIVATE crash_scenarios GTest::gmock_main)
 target_compile_definitions(reliability_test PRIVATE TENSORKEEP_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings")
-foreach(call open pread pwrite fallocate fsync close flock stat fstat mkdir rename link remove)
+foreach(call open pread pwrite fallocate fsync close flock stat fstat mkdir rename link linkat remove)
   target_link_options(reliability_test PRIVATE LINKER:--wrap=${call})
 endforeach()
 # One process for each test, so that they spread over the processors.

@@ -36,6 +36,9 @@ void add_files_of(const Reader& reader, std::set<std::string>& files) {
 
 std::set<std::string> needed_files(const Site& site, const Scenario& scenario) {
   std::set<std::string> files;
+  if (scenario.make_base) {
+    add_files_of(Reader::open(join_path(site.folder, kBaseName), {.io = site.io}), files);
+  }
   if (!scenario.checkpoint.empty()) {
     add_files_of(Reader::open(saved_path(site, scenario), {.io = site.io}), files);
     return files;
@@ -77,6 +80,8 @@ Tensors tensors_of_version(int version, std::int64_t rows) {
   return tensors;
 }
 
+Tensor frozen_tensor(std::int64_t rows) { return random_tensor(DType::kInt32, {rows, 24}); }
+
 int version_of(const Tensors& tensors, std::int64_t rows) {
   const int version = static_cast<int>(tensors.at("a").values<float>()[0]) / kVersionStride;
   if (tensors != tensors_of_version(version, rows)) {
@@ -87,9 +92,15 @@ int version_of(const Tensors& tensors, std::int64_t rows) {
 
 int version_in(const Reader& reader, std::int64_t rows) {
   const bool has_graph = reader.find(train::kObjectGraphKey) != nullptr;
+  const auto key = [&](const char* name) {
+    return has_graph ? format::attribute_key(name, train::kVariableValue) : name;
+  };
   Tensors tensors;
   for (const char* name : {"a", "b", "c"}) {
-    tensors.emplace(name, reader.read(has_graph ? format::attribute_key(name, train::kVariableValue) : name));
+    tensors.emplace(name, reader.read(key(name)));
+  }
+  if (reader.find(key("frozen")) != nullptr && reader.read(key("frozen")) != frozen_tensor(rows)) {
+    throw std::logic_error("the frozen values are not those that were saved");
   }
   return version_of(tensors, rows);
 }
@@ -98,6 +109,9 @@ DiskImage Scenario::start(std::int64_t rows) const {
   SimulatedDisk blank(DiskState(), disk);
   Site site = site_on(blank);
   site.rows = rows;
+  if (make_base) {
+    make_base(site);
+  }
   for (int version = 1; version <= old_version(); ++version) {
     earlier[version - 1](site, version);
   }

@@ -27,11 +27,17 @@ Site site_on(SimulatedDisk& disk);
 /// The float32 tensors "a", "b" and "c" of shape [rows, 2]. Counted through all three, element i is 1000 × version + i.
 Tensors tensors_of_version(int version, std::int64_t rows = 2);
 
+/// What the incremental scenarios save as "frozen" beside those. It never changes, and is most of the bytes.
+Tensor frozen_tensor(std::int64_t rows = 2);
+
 /// The version that all of `tensors` belong to. Throws std::logic_error if there is none.
 int version_of(const Tensors& tensors, std::int64_t rows = 2);
 
 /// Reads the three tensors, under their own names or an object graph's keys, and returns version_of them.
+/// Throws std::logic_error if there is a frozen tensor and it is wrong.
 int version_in(const Reader& reader, std::int64_t rows = 2);
+
+constexpr std::string_view kBaseName = "base";
 
 using SaveVersion = std::function<void(const Site&, int version)>;
 
@@ -53,6 +59,8 @@ struct Scenario {
   bool overwrites = true;
   /// If storage fails to remove an old shard here, nothing proves later that it was this path's, so it stays.
   bool may_strand_shards = false;
+  /// If not null, it first saves kBaseName, which is there to stay.
+  std::function<void(const Site&)> make_base{};
 
   int old_version() const { return static_cast<int>(earlier.size()); }
   int new_version() const { return old_version() + 1; }

@@ -219,6 +219,22 @@ bool SimulatedDisk::link(const std::string& from, const std::string& to) {
   return true;
 }
 
+bool SimulatedDisk::share(const std::string& from, const std::string& to, const std::string& /*like*/, bool durable) {
+  if (kind_ == DiskKind::kObjectStore) {
+    take({"copy", to, true}, [&] { set_name(to, state_.add(state_.file(require(from)))); });
+    return true;
+  }
+  if (!link(from, to)) {
+    return false;
+  }
+  take({"sync", to, true}, [&] { state_.file(require(to)).synced |= durable && honours_sync(to); });
+  return true;
+}
+
+std::string SimulatedDisk::stored_at(const std::string& path) {
+  return kind_ == DiskKind::kObjectStore ? "" : status(path).value_or(FileStatus()).version;
+}
+
 std::unique_ptr<StorageLock> SimulatedDisk::try_lock(const std::string& path) {
   std::unique_ptr<StorageLock> lock;
   take({"lock", path, true}, [&] {

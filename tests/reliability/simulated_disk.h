@@ -67,6 +67,8 @@ class SimulatedDisk : public Storage {
   void sync_folder(const std::string& folder) override;
   void rename(const std::string& from, const std::string& to) override;
   bool link(const std::string& from, const std::string& to) override;
+  bool share(const std::string& from, const std::string& to, const std::string& like, bool durable) override;
+  std::string stored_at(const std::string& path) override;
   std::unique_ptr<StorageLock> try_lock(const std::string& path) override;
   bool is_locked(const std::string& path) override;
 

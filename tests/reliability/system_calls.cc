@@ -50,6 +50,7 @@ decltype(fstat) __real_fstat;
 decltype(mkdir) __real_mkdir;
 decltype(rename) __real_rename;
 decltype(link) __real_link;
+decltype(linkat) __real_linkat;
 decltype(remove) __real_remove;
 
 int __wrap_open(const char* path, int flags, ...) {
@@ -94,6 +95,9 @@ int __wrap_fstat(int file, struct stat* out) { return made_to_fail("fstat") ? -1
 int __wrap_mkdir(const char* path, mode_t mode) { return made_to_fail("mkdir") ? -1 : __real_mkdir(path, mode); }
 int __wrap_rename(const char* from, const char* to) { return made_to_fail("rename") ? -1 : __real_rename(from, to); }
 int __wrap_link(const char* from, const char* to) { return made_to_fail("link") ? -1 : __real_link(from, to); }
+int __wrap_linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) {
+  return made_to_fail("link") ? -1 : __real_linkat(from_folder, from, to_folder, to, flags);
+}
 int __wrap_remove(const char* path) { return made_to_fail("remove") ? -1 : __real_remove(path); }
 
 }  // extern "C"

@@ -25,6 +25,8 @@ class TrainingRun {
  private:
   std::int64_t rows_;
   Tensors tensors_;
+  /// Only for an incremental manager.
+  std::optional<Tensor> frozen_;
   train::CheckpointManager manager_;
 };
 

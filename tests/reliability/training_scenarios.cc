@@ -66,13 +66,28 @@ Scenario training_scenario(std::string name, int earlier, const SaveVersion& sav
   return scenario;
 }
 
+/// Its last earlier save already shares a file, as the next one will.
+Scenario incremental_scenario(std::string name, train::ManagerOptions options, std::optional<double> metric,
+                              DiskKind disk = DiskKind::kFileSystem) {
+  options.incremental = true;
+  Scenario scenario = training_scenario(std::move(name), 2 * kKept, by_manager(options, metric), false, disk);
+  scenario.loads.emplace_back([](const Site& site) { return TrainingRun(site, {.incremental = true}).resume(); });
+  return scenario;
+}
+
+train::Checkpoint checkpoint_of(Tensors& tensors, std::optional<Tensor>& frozen) {
+  return frozen
+             ? train::Checkpoint({{"a", tensors["a"]}, {"b", tensors["b"]}, {"c", tensors["c"]}, {"frozen", *frozen}})
+             : train::Checkpoint({{"a", tensors["a"]}, {"b", tensors["b"]}, {"c", tensors["c"]}});
+}
+
 }  // namespace
 
 TrainingRun::TrainingRun(const Site& site, train::ManagerOptions options)
     : rows_(site.rows),
       tensors_(tensors_of_version(0, site.rows)),
-      manager_(train::Checkpoint({{"a", tensors_["a"]}, {"b", tensors_["b"]}, {"c", tensors_["c"]}}), site.folder,
-               manager_options_at(site, std::move(options))) {}
+      frozen_(options.incremental ? std::optional(frozen_tensor(site.rows)) : std::nullopt),
+      manager_(checkpoint_of(tensors_, frozen_), site.folder, manager_options_at(site, std::move(options))) {}
 
 void TrainingRun::save(int version, train::ManagerSaveOptions options) {
   for (const auto& [name, tensor] : tensors_of_version(version, rows_)) {
@@ -103,6 +118,9 @@ std::vector<Scenario> training_scenarios() {
       training_scenario("manager in the background, keeping the best", kKept + 1, by_manager(in_background, 0.5), true),
       training_scenario("manager keeping the best, object store", kKept + 1, by_manager({.keep_best = 1}, 0.5), true,
                         DiskKind::kObjectStore),
+      incremental_scenario("incremental manager", {}, std::nullopt),
+      incremental_scenario("incremental manager, object store", {}, std::nullopt, DiskKind::kObjectStore),
+      incremental_scenario("incremental manager in the background, keeping the best", in_background, 0.5),
   };
 }
 

@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include "formats/file_names.h"
 #include "reliability/scenarios.h"
 #include "storage/paths.h"
@@ -41,6 +43,40 @@ Scenario writer_scenario(std::string title, const std::string& name, const std::
               first && (first->format != next.format || (first->format == Format::kV1 && first->shards > 0))};
 }
 
+/// Saves to `name` with the frozen tensor, on the checkpoint `base` unless that is empty.
+SaveVersion incrementally(std::string_view name, std::string_view base) {
+  return [=](const Site& site, int version) {
+    Tensors tensors = tensors_of_version(version, site.rows);
+    tensors.emplace("frozen", frozen_tensor(site.rows));
+    write_all(join_path(site.folder, name), tensors,
+              {.io = site.io, .base = base.empty() ? "" : join_path(site.folder, base), .incremental = true});
+  };
+}
+
+Scenario on_itself(std::string title, DiskKind disk) {
+  return {.name = std::move(title),
+          .earlier = {incrementally("model", ""), incrementally("model", "model")},
+          .save = incrementally("model", "model"),
+          .checkpoint = "model",
+          .loads = {by_reader("model")},
+          .disk = disk};
+}
+
+Scenario on_another() {
+  static constexpr int kBaseVersion = 99;
+  const auto load = [](const Site& site) {
+    if (by_reader(std::string(kBaseName))(site) != kBaseVersion) {
+      throw std::logic_error("the base is gone");
+    }
+    return by_reader("model")(site);
+  };
+  return {.name = "incremental V2, new",
+          .save = incrementally("model", kBaseName),
+          .checkpoint = "model",
+          .loads = {load},
+          .make_base = [](const Site& site) { incrementally(kBaseName, "")(site, kBaseVersion); }};
+}
+
 }  // namespace
 
 std::vector<Scenario> writer_scenarios() {
@@ -63,6 +99,9 @@ std::vector<Scenario> writer_scenarios() {
       writer_scenario("sharded V2 over more shards", "model", sharded(v2, 3), sharded(v2, 2)),
       writer_scenario("V2 over sharded V1", "model", sharded(v1, 2), v2),
       writer_scenario("V2 over sharded safetensors", "model", sharded(safetensors, 2), v2),
+      on_another(),
+      on_itself("incremental V2 over its base", DiskKind::kFileSystem),
+      on_itself("incremental V2 over its base, object store", DiskKind::kObjectStore),
       writer_scenario("V1, new", "model", std::nullopt, v1),
       writer_scenario("V1 over V1", "model", v1, v1),
       writer_scenario("V1 over V2", "model", v2, v1),
