@@ -114,9 +114,13 @@ std::optional<bool> is_sync_missed(const Scenario& scenario, int dropped) {
 
 TEST(PowerLoss, IsCaughtByTheseChecksIfASyncIsDropped) {
   // These saves have syncs that a later one makes up for, or that guard a file which no load looks at: a `.meta`, a
-  // manager's notes, an index that is hidden or unlisted, the lock of a new V2 checkpoint. In all others, every sync is
-  // needed.
+  // manager's notes, an index that is hidden or unlisted, the lock of a new V2 checkpoint, a reused file that was
+  // synced before. In all others, every sync is needed.
   const std::map<std::string, int> spare_syncs = {{"V2, new", 1},
+                                                  {"incremental V2, new", 2},
+                                                  {"incremental V2 over its base", 1},
+                                                  {"incremental manager", 4},
+                                                  {"incremental manager in the background, keeping the best", 5},
                                                   {"V2 over V1", 3},
                                                   {"V2 over sharded V1", 2},
                                                   {"V2 over sharded safetensors", 2},
