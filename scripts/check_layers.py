@@ -34,6 +34,7 @@ FOR_FRONT_ENDS = (
     "tools/convert/rules.h",
     "tools/history/history_text.h",
     "tools/inspect/",
+    "tools/port/port.h",
 )
 
 # The code outside formats/ that may know one format from another, and why.

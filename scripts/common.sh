@@ -54,9 +54,10 @@ set_up_tests() {
   wanted="$kind $(sha256sum <tests/requirements.txt)"
   if [[ $(cat "$stamp" 2>/dev/null) != "$wanted" ]]; then
     heading "Setting up Python in $TEST_ENVIRONMENT"
-    if [[ $kind == conda && ! -x $TEST_ENVIRONMENT/bin/weed ]]; then
+    if [[ $kind == conda && ! -d $TEST_ENVIRONMENT/lib/python3.12/site-packages/torchvision ]]; then
       rm -rf "$TEST_ENVIRONMENT"
-      micromamba create -y -q -p "$TEST_ENVIRONMENT" -c conda-forge python=3.12 pip pytorch-cpu seaweedfs
+      micromamba create -y -q -p "$TEST_ENVIRONMENT" -c conda-forge python=3.12 pip pytorch-cpu seaweedfs \
+        "torchvision=*=cpu*"
     elif [[ ! -x $TEST_ENVIRONMENT/bin/pip ]]; then
       /usr/bin/python3 -m venv "$TEST_ENVIRONMENT"
     fi

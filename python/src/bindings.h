@@ -15,6 +15,7 @@ void bind_saver(nanobind::module_& module);
 void bind_objects(nanobind::module_& module);
 void bind_inspection(nanobind::module_& module);
 void bind_convert(nanobind::module_& module);
+void bind_port(nanobind::module_& module);
 void bind_command(nanobind::module_& module);
 
 }  // namespace tensorkeep::python

@@ -17,5 +17,6 @@ NB_MODULE(_native, module) {
   python::bind_objects(module);
   python::bind_inspection(module);
   python::bind_convert(module);
+  python::bind_port(module);
   python::bind_command(module);
 }

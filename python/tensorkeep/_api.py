@@ -13,6 +13,7 @@ from tensorkeep._errors import (
     UnsupportedError,
 )
 from tensorkeep._io import load, load_into, open, save
+from tensorkeep._port import PortDifference, PortReport, port
 from tensorkeep._reader import Reader, TensorInfo
 from tensorkeep._tensorflow_shim import stand_in_for_tensorflow
 from tensorkeep._tools._convert import Conversion, ConvertedTensor, convert
@@ -48,6 +49,8 @@ __all__ = [
     "Listing",
     "MismatchError",
     "NotFoundError",
+    "PortDifference",
+    "PortReport",
     "Problem",
     "Reader",
     "Salvage",
@@ -69,6 +72,7 @@ __all__ = [
     "load_into",
     "load_tree",
     "open",
+    "port",
     "salvage",
     "save",
     "save_tree",

@@ -272,4 +272,13 @@ std::vector<RestoredTensor> find_restored_tensors(std::string_view saved_model) 
   return found;
 }
 
+std::string find_keras_description(std::string_view keras_metadata) {
+  for (const std::string_view object : payloads_of(keras_metadata, 1)) {
+    if (payload_at(object, {3}) == "root") {
+      return std::string(payload_at(object, {5}));
+    }
+  }
+  return "";
+}
+
 }  // namespace tensorkeep::format

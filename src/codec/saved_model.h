@@ -21,4 +21,7 @@ struct RestoredTensor {
 /// What the savers of a `saved_model.pb` read when it is loaded. Throws a CorruptError that names no file.
 std::vector<RestoredTensor> find_restored_tensors(std::string_view saved_model);
 
+/// The JSON in which the `keras_metadata.pb` of a SavedModel describes the whole model, or "". Throws likewise.
+std::string find_keras_description(std::string_view keras_metadata);
+
 }  // namespace tensorkeep::format

@@ -28,6 +28,8 @@ struct Annotations {
     std::string class_name{};
     /// In the order in which the layer stores them.
     std::vector<std::size_t> tensors{};
+    /// The names of the layers of a Keras model that hold it, from the outermost for as far as the file tells.
+    std::vector<std::string> holders{};
   };
 
   /// One for each tensor, or none if the keys are all that the file has.

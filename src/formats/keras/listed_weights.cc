@@ -71,6 +71,7 @@ class ListedWeights {
 
   void label_layer(const std::string& path, const std::string& layer) {
     const auto group = groups_.extract(path);
+    const std::size_t earlier_layers = annotations_.layers.size();
     for (const std::string& weight : group ? listed_in(*group.mapped(), "weight_names") : std::vector<std::string>()) {
       const auto tensor = tensors_.find(join_path(path, weight));
       if (tensor == tensors_.end()) {
@@ -80,9 +81,9 @@ class ListedWeights {
       const std::string name = variable_name(weight.find('/') == std::string::npos ? join_path(layer, weight) : weight);
       annotations_.labels[tensor->second].readable = name;
       const std::string owner = folder_of(name);
-      if (annotations_.layers.empty() || annotations_.layers.back().name != owner) {
+      if (annotations_.layers.size() == earlier_layers || annotations_.layers.back().name != owner) {
         const auto known = classes_.find(base_name(owner));
-        annotations_.layers.push_back({owner, known == classes_.end() ? "" : std::string(known->second)});
+        annotations_.layers.push_back({owner, known == classes_.end() ? "" : std::string(known->second), {}, {layer}});
       }
       annotations_.layers.back().tensors.push_back(tensor->second);
     }

@@ -57,6 +57,8 @@ struct Setting {
   std::string class_name{};
   const ObjectConfig* config = nullptr;
   bool is_frozen = false;
+  /// As in Annotations::Layer.
+  std::vector<std::string> holders{};
 };
 
 class NumberedWeights {
@@ -174,10 +176,12 @@ class NumberedWeights {
       const auto found = configs.find(member->step);
       const ObjectConfig* config = found == configs.end() ? nullptr : found->second;
       std::string_view name = member->name.empty() && config != nullptr ? config->name : member->name;
-      visit(*member,
-            {join_path(owner.scope, name.empty() ? member->step : name), std::string(without_number(member->step)),
-             config, owner.is_frozen},
-            owner.scope);
+      Setting setting{join_path(owner.scope, name.empty() ? member->step : name),
+                      std::string(without_number(member->step)), config, owner.is_frozen, owner.holders};
+      if (config != nullptr) {
+        setting.holders.push_back(config->name);
+      }
+      visit(*member, std::move(setting), owner.scope);
     }
   }
 
@@ -189,7 +193,7 @@ class NumberedWeights {
       config = owner.config->child("layer");
     }
     Setting setting{"", config != nullptr ? snake_case(config->class_name) : class_by_name(object, owner), config,
-                    owner.is_frozen};
+                    owner.is_frozen, owner.holders};
 
     std::string name(object.name);
     if (name.empty() && config != nullptr) {
@@ -242,7 +246,9 @@ class NumberedWeights {
     const std::vector<std::string_view> names =
         layer_variable_names({setting.class_name, setting.config, variables_of(object), is_keras_2_});
     Annotations::Layer layer{setting.scope,
-                             setting.config != nullptr ? setting.config->class_name : setting.class_name};
+                             setting.config != nullptr ? setting.config->class_name : setting.class_name,
+                             {},
+                             setting.holders};
     for (const auto& [number, tensor] : object.variables) {
       const std::string_view name = number < names.size() ? names[number] : "";
       set_name(tensor, join_path(setting.scope, name.empty() ? std::to_string(number) : std::string(name)));
