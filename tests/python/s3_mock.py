@@ -1,9 +1,10 @@
-"""A mock of S3 for small objects, with what SeaweedFS cannot show: Amazon's refusals, a wrong clock, lax conditions."""
+"""A mock of S3, with what SeaweedFS cannot show: Amazon's refusals, a wrong clock, lax conditions."""
 
 import contextlib
 import email.utils
 import hashlib
 import os
+import re
 import time
 import urllib.parse
 from unittest import mock
@@ -24,13 +25,16 @@ class _S3(loopback.Handler):
         server, url = self.server, urllib.parse.urlsplit(self.path)
         bucket, _, key = urllib.parse.unquote(url.path[1:]).partition("/")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        prefix = urllib.parse.parse_qs(url.query).get("prefix", [""])[0]
-        action = "list" if not key else {"HEAD": "get"}.get(self.command, self.command.lower())
+        query = dict(urllib.parse.parse_qsl(url.query, keep_blank_values=True))
+        prefix = query.get("prefix", "")
+        action = "list" if not key else {"HEAD": "get", "POST": "put"}.get(self.command, self.command.lower())
         server.requests.append((action, key or prefix))
         if bucket != BUCKET:
             return self.fail(404, "NoSuchBucket")
         if not server.allows(action, key or prefix):
             return self.fail(403, "AccessDenied")
+        if query.keys() & {"uploads", "uploadId"}:
+            return self.multipart(key, query, body)
         if action == "list":
             return self.list(prefix)
         if action == "delete":
@@ -46,7 +50,26 @@ class _S3(loopback.Handler):
             contents, ETag=_etag(contents), Last_Modified=email.utils.formatdate(modified, usegmt=True)
         )
 
-    do_GET = do_HEAD = do_PUT = do_DELETE = serve
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
+
+    def multipart(self, key, query, body):
+        """To complete an upload takes each part's checksum if it was begun with an algorithm, and otherwise none."""
+        uploads = self.server.uploads
+        if self.command == "POST" and "uploads" in query:
+            uploads[key] = self.headers.get("x-amz-checksum-algorithm"), {}
+            return self.reply(200, b"<Result><UploadId>1</UploadId></Result>")
+        if self.command == "PUT":
+            checksums = {name: value for name, value in self.headers.items() if name.startswith("x-amz-checksum-")}
+            uploads[key][1][int(query["partNumber"])] = body, "".join(checksums.values())
+            return self.reply(200, ETag=_etag(body), **checksums)
+        if self.command == "POST":
+            algorithm, parts = uploads.pop(key)
+            bodies, checksums = zip(*(parts[number] for number in sorted(parts)), strict=True)
+            expected = [(algorithm, checksum) for checksum in checksums if algorithm]
+            if re.findall(r"<Checksum(\w+)>(.*?)<", body.decode()) != expected:
+                return self.fail(400, "InvalidRequest")
+            self.server.objects[key] = b"".join(bodies), self.server.now()
+        self.reply(200, b"<Result/>")
 
     def put(self, key, body, old):
         conditions = {name: self.headers[name] for name in self.server.conditions if name in self.headers}
@@ -85,7 +108,7 @@ def s3_mock():
     """
     import fsspec
 
-    state = {"objects": {}, "requests": [], "now": time.time, "allows": lambda action, key: True}
+    state = {"objects": {}, "uploads": {}, "requests": [], "now": time.time, "allows": lambda action, key: True}
     with loopback.serving(_S3, conditions=("If-Match", "If-None-Match"), **state) as server:
         options = {"endpoint_url": server.endpoint, "key": "dummy", "secret": "dummy-secret"}
         environment = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_MAX_ATTEMPTS": "1", "no_proxy": "127.0.0.1"}

@@ -36,7 +36,8 @@ def _status_of(info: Mapping[str, Any]) -> Status:
     when = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0.0)
     by_time = f"{info['size']} {when} {info.get('unique', '')}"
     version = next((info[field] for field in _VERSION_FIELDS if info.get(field)), by_time)
-    return Status(False, info["size"], _seconds(when), str(version))
+    # Azure quotes an ETag in a header, but not in a listing.
+    return Status(False, info["size"], _seconds(when), str(version).strip('"'))
 
 
 class FsspecStore(Store):
@@ -51,6 +52,11 @@ class FsspecStore(Store):
         if self._takes_turns:
             self.concurrency = 2
         super().__init__(driver, options, given_url)
+
+    @property
+    def fs(self) -> Any:
+        """A connection that has failed is replaced, also under a manager that lives for days."""
+        return self.connect() if self._takes_turns else super().fs
 
     def connect(self) -> Any:
         return connection(self._driver, self._options) if self._takes_turns else super().connect()

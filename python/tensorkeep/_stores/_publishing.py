@@ -94,9 +94,8 @@ class Publisher:
         self._moment = next((moment for kind, moment in _KNOWN_MOMENTS.items() if kind in kinds), None)
         if self._moment is None:
             found, top = _moments_found.setdefault(fs, {}), path.lstrip("/").partition("/")[0]
-            if top not in found:
-                found[top] = self._try_out(scratch_path(path))
-            self._moment = found[top]
+            # A refusal is not final: another process may have cleared the scratch file away.
+            self._moment = found[top] = found.get(top) or self._try_out(scratch_path(path))
         if self._moment is None:
             raise NotImplementedError(_REFUSAL)
 

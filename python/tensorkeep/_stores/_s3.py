@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import urllib.parse
 from collections.abc import Iterator, Mapping
@@ -78,7 +79,8 @@ class S3Store(S3Client):
         return {name: status for name, status in entries.items() if name and "/" not in name}
 
     def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None:
-        condition = {"IfMatch": version} if version else {}
+        # Some servers would hold the condition against the latest version, whichever is asked for.
+        condition = {"IfMatch": version} if version and _VERSION_MARK not in url else {}
 
         async def request(wanted: str) -> Answer:
             try:
@@ -167,12 +169,11 @@ class S3Store(S3Client):
     def _open_ending(self) -> str | None:
         """What must be added to the given URL to name something that the keys open, or None if nothing will do."""
         given = self.canonical(self._given_url)
-        for ending in ("", ".index", "/checkpoint", "/saved_model.pb"):
-            try:
-                self.call("head_object", given + ending)
-            except (FileNotFoundError, PermissionError):
-                if _VERSION_MARK in given:
-                    return None
-            else:
-                return ending
-        return None if self._first_names(given, self.fs.split_path(given)[1] + "/") is None else "/"
+        key = self.fs.split_path(given)[1]
+        endings = ("",) if _VERSION_MARK in given else ("", ".index", "/checkpoint", "/saved_model.pb")
+        for ending in endings:
+            if key or ending.startswith("/"):
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    self.call("head_object", given + ending)
+                    return ending
+        return "/" if key and self._first_names(given, key + "/") is not None else None

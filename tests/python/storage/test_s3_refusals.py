@@ -1,5 +1,6 @@
-"""Keys that may not do everything, and buckets that are missing, on a mock that refuses as Amazon does."""
+"""Keys that may not do everything, missing buckets and checksums, on a mock that refuses as Amazon does."""
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -49,8 +50,9 @@ def test_keys_that_may_only_get_objects_load(server):
     server.allows = lambda action, key: action == "get"
     for name in ("model.safetensors", "model", "model.index", "run", "run/"):
         assert [1, 1] in [value.tolist() for value in tk.load(f"s3://{BUCKET}/{name}").values()]
-    with pytest.raises(tk.IoError, match="denied"):
-        tk.load(f"s3://{BUCKET}/absent.safetensors")
+    for name in ("absent.safetensors", ""):
+        with pytest.raises(tk.IoError, match=r"[Dd]enied"):
+            tk.load(f"s3://{BUCKET}/{name}")
 
 
 @pytest.mark.parametrize("allowed", [(), ("list",), ("list", "put", "delete"), ("put", "delete")])
@@ -85,3 +87,10 @@ def test_a_run_that_was_copied_from_a_bucket_since_deleted_resumes(server):
     state = 'model_checkpoint_path: "s3://gone/run/ckpt-1"\nall_model_checkpoint_paths: "s3://gone/run/ckpt-1"\n'
     server.objects["run/checkpoint"] = state.encode(), server.now()
     assert train(1).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("algorithm", [None, "CRC32", "SHA1", "SHA256"])
+def test_an_upload_is_completed_with_the_checksums_that_were_asked_for(server, algorithm):
+    fsspec.config.conf["s3"]["s3_additional_kwargs"] = {"ChecksumAlgorithm": algorithm} if algorithm else {}
+    tensors = {"w": np.arange(6 << 18, dtype=np.int32)}
+    np.testing.assert_equal(tk.load(tk.save(f"{RUN}/model", tensors)), tensors)
