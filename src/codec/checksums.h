@@ -29,7 +29,7 @@ struct Fingerprint {
   std::uint32_t head_crc = 0;
   /// How many saves in a row have reused its file, the last of them included.
   std::uint32_t reuses = 0;
-  /// For a reused file, a digest of its size and time at that moment.
+  /// For a reused file, a digest of its size and version at that moment, and of the process that reused it.
   std::uint32_t file_stamp = 0;
 };
 

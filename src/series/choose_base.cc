@@ -32,10 +32,20 @@ std::string ManagedFolder::runner_up(const std::string& path, const KeepNotes& n
   return survivor == entries.rend() ? "" : survivor->path;
 }
 
+void ManagedFolder::suspect_sharers_of(const std::string& damaged) {
+  const std::set<std::string> places = places_of(inventory_.value(), path_here(damaged));
+  for (const std::string& path : on_disk_) {
+    if (shares_a_file(inventory_.value(), path, places)) {
+      suspect_.insert(base_name(path));
+    }
+  }
+}
+
 std::string ManagedFolder::choose_base(const std::string& path, const KeepNotes& notes) const {
   const Inventory& inventory = inventory_.value();
   // By base name. The latest is the runner-up too, unless a newer one has lost a file.
   std::set<std::string> untouchable = damaged_;
+  untouchable.insert(suspect_.begin(), suspect_.end());
   if (const std::string other = runner_up(path, notes); !other.empty()) {
     untouchable.insert(base_name(other));
     if (retention_.rules.max_to_keep != 1U && latest_ != path) {

@@ -283,6 +283,7 @@ std::vector<std::string> ManagedFolder::candidates() const {
 void ManagedFolder::resumed(const std::string& path, const std::vector<std::string>& unreadable) {
   for (const std::string& damaged : unreadable) {
     damaged_.insert(base_name(damaged));
+    suspect_sharers_of(damaged);
   }
   if (!is_of_series(path, series_.options().name)) {
     warn(io(), fmt::format("resuming from {}, as the folder has no checkpoint called {}", path,
@@ -324,6 +325,7 @@ void ManagedFolder::save(const std::string& path, const KeepNotes& notes, const 
     refuse_to_lose(path, notes);
     write();
     damaged_.erase(base_name(path));
+    suspect_.erase(base_name(path));
     dead_attempts_.erase(base_name(path));
     notes_.erase(base_name(path));
     if (!notes.empty()) {

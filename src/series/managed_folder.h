@@ -70,6 +70,7 @@ class ManagedFolder {
   void forget_metric_quietly(const std::string& path);
   bool is_dead_attempt(const std::string& path) const;
   std::vector<std::string> rank_best(const std::vector<std::string>& paths);
+  void suspect_sharers_of(const std::string& damaged);
   std::string runner_up(const std::string& path, const KeepNotes& notes) const;
   std::vector<std::string> listed() const;
   KeepNotes notes_on(const std::string& path) const;
@@ -97,6 +98,8 @@ class ManagedFolder {
   /// These go by base name. The notes are as they are on disk, those of dead attempts included.
   std::map<std::string, KeepNotes> notes_;
   std::set<std::string> damaged_;
+  /// Those that shared a file with a damaged one when that was found, which may since have been overwritten.
+  std::set<std::string> suspect_;
   std::set<std::string> dead_attempts_;
 };
 

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <random>
 
 #include "core/crc32c.h"
 #include "engine/write/raw_writer.h"
 #include "formats/file_names.h"
 #include "formats/v2/bundle_source.h"
 #include "formats/v2/bundle_writer.h"
+#include "platform/fork.h"
 #include "storage/files.h"
 
 namespace tensorkeep {
@@ -149,9 +151,10 @@ std::vector<std::optional<UnchangedPiece>> BaseBundle::compare(std::span<const W
 }
 
 std::uint32_t BaseBundle::stamp_of(const FileStatus& status) const {
-  // A version on a file system holds the number of the device, which differs from one machine to the next.
-  return crc32c(plan_.storage->traits().is_file_system ? fmt::format("{} {}", status.size, status.modified)
-                                                       : fmt::format("{} {}", status.size, status.version));
+  // No process relies on another's check. A power cut or a copy of the folder may lie between the two, and either can
+  // spoil a file without changing its size or its time.
+  const std::uint32_t this_process = process_wide([] { return std::uint32_t{std::random_device()()}; });
+  return crc32c(fmt::format("{} {}", status.size, status.version), this_process);
 }
 
 bool BaseBundle::needs_check(std::span<const UnchangedPiece* const> pieces) const try {

@@ -1,8 +1,5 @@
 #include "tools/repair/shared_damage.h"
 
-#include <algorithm>
-#include <map>
-
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "folder/shared_files.h"
@@ -12,38 +9,27 @@
 namespace tensorkeep {
 namespace {
 
-/// Where the pieces of `tensors` start, as far as they are in the file that is stored at `place`.
-std::set<std::uint64_t> offsets_in_place(const Reader& reader, const std::vector<std::string>& tensors,
-                                         const std::string& place) {
-  const Source& source = OpenCheckpoint::of(reader).source();
-  std::map<std::uint32_t, bool> is_there;
-  std::set<std::uint64_t> offsets;
+/// They are read, since a checkpoint may not use the damaged part of a file, and a write to one reflink spares the
+/// rest.
+bool fails_in_any(const Reader& reader, const std::vector<std::string>& tensors) {
+  std::vector<ReadRequest> requests;
   for (const std::string& name : tensors) {
-    const TensorInfo* tensor = reader.find(name);
-    std::span<const format::Piece> pieces;
-    if (tensor == nullptr ||
-        format::defect_of([&] { pieces = source.catalogue().pieces(tensor - source.catalogue().tensors().data()); })) {
-      continue;
-    }
-    for (const format::Piece& piece : pieces) {
-      const auto [known, is_new] = is_there.try_emplace(piece.file);
-      if (is_new) {
-        known->second = source.files().storage().stored_at(source.files().path(piece.file)) == place;
-      }
-      if (known->second) {
-        offsets.insert(piece.offset);
-      }
+    if (reader.find(name) != nullptr) {
+      requests.push_back({name});
     }
   }
-  return offsets;
+  try {
+    reader.check(requests);
+    return false;
+  } catch (const CorruptError&) {
+    return true;
+  }
 }
 
 void add_sharers_of(Problem& problem, const Reader& reader, const std::shared_ptr<Storage>& storage,
                     const IoOptions& io) {
   const std::string place = problem.tensors.empty() ? "" : storage->stored_at(problem.file);
-  const std::set<std::uint64_t> damaged =
-      place.empty() ? std::set<std::uint64_t>() : offsets_in_place(reader, problem.tensors, place);
-  if (damaged.empty()) {
+  if (place.empty()) {
     return;
   }
   const Inventory inventory(*storage, folder_of(problem.file));
@@ -52,13 +38,11 @@ void add_sharers_of(Problem& problem, const Reader& reader, const std::shared_pt
       continue;
     }
     try {
-      const std::set<std::uint64_t> used =
-          offsets_in_place(OpenCheckpoint::open(storage, other, {.io = io}), problem.tensors, place);
-      if (std::ranges::any_of(used, [&](std::uint64_t offset) { return damaged.contains(offset); })) {
+      if (fails_in_any(OpenCheckpoint::open(storage, other, {.io = io}), problem.tensors)) {
         problem.shared_with.push_back(other.path);
       }
     } catch (const Error& error) {
-      warn(io, other.path + " shares a damaged file, but cannot be opened: " + error.what());
+      warn(io, other.path + " shares a damaged file, but cannot be read: " + error.what());
     }
   }
 }

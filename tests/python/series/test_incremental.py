@@ -1,6 +1,8 @@
 """A CheckpointManager that writes only what changed."""
 
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -116,6 +118,34 @@ def test_a_bad_sector_costs_one_step_and_the_run_heals(tmp_path):
         assert run.manager.restore_or_initialize() == str(tmp_path / "ckpt-6")
     run.save(4)
     assert run.full == [1, 2, 8]
+
+
+def test_damage_is_remembered_after_its_checkpoint_is_saved_again(tmp_path):
+    run = Run(tmp_path, 4)
+    damage_in_place(largest_file(run.save(7)), 5000, keep_time=True)
+    with pytest.warns(match="ckpt-7 cannot be read"):
+        run.manager.restore_or_initialize()
+    run.step = 6
+    run.save()
+    # The pin leaves only ckpt-5 to build on, which has the damaged file.
+    run.manager.pin(tmp_path / "ckpt-6")
+    run.save()
+    assert run.full == [1, 2, 7, 8]
+
+
+def test_a_new_process_verifies_the_files_that_its_resume_did_not_read(tmp_path):
+    Run(tmp_path, 4).save(6)
+    damage_in_place(largest_file(tmp_path / "ckpt-5"), 5000, keep_time=True)
+    restart = f"""
+import numpy as np, tensorkeep as tk
+state = tk.train.Checkpoint(frozen=np.zeros({FROZEN.size}, np.float32), head=np.zeros({HEAD_BYTES // 4}, np.float32))
+manager = tk.train.CheckpointManager(state, {str(tmp_path)!r}, 4, incremental=True, durable=False)
+manager.restore_or_initialize()
+manager.save(7)
+"""
+    done = subprocess.run([sys.executable, "-c", restart], capture_output=True, text=True, check=True)
+    assert "ckpt-7 gets a new file" in done.stderr
+    assert tk.verify(tmp_path / "ckpt-7")
 
 
 def test_a_manager_refuses_what_it_decides_itself(tmp_path):
