@@ -164,7 +164,7 @@ class ReadOnlyStore(Store):
     def is_locked(self, url: str) -> bool:
         return self.status(url) is not None
 
-    def _refuse(self, url: str, *_: object) -> Any:
+    def _refuse(self, url: str, size: int = 0) -> Any:
         raise NotImplementedError(f"{self.kind} is only read from")
 
     require_writable = start_object = remove_object = lock_object = _refuse

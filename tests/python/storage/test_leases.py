@@ -69,11 +69,42 @@ def test_a_save_waits_only_for_the_rest_of_a_term_and_says_so(server, caplog):
     assert waits_in(caplog)[-1].startswith(f"{LOCK}: waiting up to 1 s")
 
 
-def test_a_manager_does_not_wait_for_the_lease_of_another_step(server, caplog):
-    left = {f"run/ckpt-7{ending}.tk-lock": (rivals_lease(3000), server.now()) for ending in ("", ".tk-unlisted")}
-    server.objects.update(left)
-    tk.train.CheckpointManager(tk.train.Checkpoint(w=np.ones(2)), RUN, 1).save(8)
-    assert (waits_in(caplog), left.items() <= server.objects.items()) == ([], True)
+@pytest.mark.parametrize(("step", "seconds_later"), [(3, 0), (2, 40)], ids=["another step", "expired"])
+def test_the_first_save_after_a_kill_at_any_request_does_not_wait(server, monkeypatch, step, seconds_later):
+    def manager():
+        return tk.train.CheckpointManager(tk.train.Checkpoint(w=np.ones(2)), RUN, 1)
+
+    doomed, left_by_kills = manager(), []
+    doomed.save(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(server, "allows", lambda action, key: left_by_kills.append(dict(server.objects)) or True)
+        doomed.save(2)
+    assert any(key.endswith(".tk-lock") for objects in left_by_kills for key in objects)
+
+    monkeypatch.setattr(_lease, "_process", _lease._Process())
+    monkeypatch.setattr(_lease.Lease, "_watch", lambda lease, *_: pytest.fail(f"it waits for {lease._name}"))
+    stopped = time.time()
+    server.now = lambda: stopped + seconds_later
+    for server.objects in left_by_kills:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*left for a later save")
+            assert manager().save(step) == f"{RUN}/ckpt-{step}"
+        assert f"run/ckpt-{step}.index" in server.objects
+        if seconds_later:
+            assert len(server.objects) == 3, "only the state file, the index and the data stay"
+
+
+def test_of_two_writers_that_both_find_the_path_free_one_is_refused(server):
+    def rival_comes_first(action, key):
+        # The rival lives, so its lease is new at every look.
+        if key == KEY and ("put", KEY) in server.requests:
+            server.objects[KEY] = rivals_lease(), server.now()
+        return True
+
+    server.allows = rival_comes_first
+    with pytest.raises(tk.IoError, match="another save"):
+        tk.save(f"{RUN}/model", {"w": np.ones(2)})
+    assert list(server.objects) == [KEY]
 
 
 @pytest.mark.parametrize("conditions", [(), ("If-Match",), ("If-None-Match",)])

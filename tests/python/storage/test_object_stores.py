@@ -283,18 +283,6 @@ def test_a_writer_that_wakes_after_a_takeover_changes_nothing(s3, folder, where)
     assert (len(names_in(s3, folder)), unfinished_uploads(s3, folder)) == (2, [])
 
 
-def test_of_two_writers_that_both_find_the_prefix_free_one_is_refused(s3, folder, requests):
-    def rival_comes_first(method, url, arguments):
-        # The rival lives, so its lease is new at every look.
-        if url.endswith("model.tk-lock") and any("IfNoneMatch" in seen for _, _, seen in requests):
-            python("import os, s3fs; s3fs.S3FileSystem().pipe_file(sys.argv[1], os.urandom(8))", url, check=True)
-
-    requests.before = rival_comes_first
-    with pytest.raises(tk.IoError, match="another save"):
-        tk.save(f"{folder}/model", weights(1))
-    assert names_in(s3, folder) == ["model.tk-lock"]
-
-
 def test_a_store_without_conditional_writes_is_still_saved_to(folder, requests, monkeypatch):
     import botocore.exceptions
 
