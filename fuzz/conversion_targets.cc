@@ -111,6 +111,8 @@ Inputs rules_seeds(const test::DiskImage& /*fixtures*/) {
   Inputs seeds = {"model/{name} <-> {name} | transpose | cast float16 from float32\n",
                   "model/{name} <-> {name}.weight | permute 2 0 1 | squeeze 1 | unsqueeze 0\n",
                   "{name} <-> {name}.flat | reshape -1 2 from 1 4 6\n",
+                  "model/h{n}/{rest} <-> h{n+1%03}.{rest} | reorder 2 1 0 2\n",
+                  "model/wte model/h0/attn/c_attn/w -> sum | subtract\nmodel/wte -> twin | copy\n",
                   "model/wte, model/h{n:0}/attn/c_attn/w -> both | concatenate 1\n",
                   "{name} <-> {name}.q, {name}.k | split -1 # halves\n"};
   for (const std::string& name : preset_names()) {

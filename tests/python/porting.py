@@ -1,5 +1,6 @@
 """What the tests of `port` share. Keras' own outputs are the judge."""
 
+import importlib
 import warnings
 
 import numpy as np
@@ -32,7 +33,7 @@ def save_as(tf, model, path):
         return tf.train.Checkpoint(model=model).write(str(path.with_name("ckpt")))
     if path.name.endswith(".weights.h5"):
         model.save_weights(str(path))
-    elif path.name == "saved_model" and type(model).__module__.startswith("keras."):
+    elif path.name == "saved_model" and isinstance(model, importlib.import_module("keras").Model):
         model.export(str(path), verbose=False)
     else:
         model.save(str(path))

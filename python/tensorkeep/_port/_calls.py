@@ -35,7 +35,7 @@ _SIGNATURES = {
     "(lstm|gru|rnn_tanh|rnn_relu)_cell": ("recurrent", _CELL),
     "multi_head_attention_forward": ("attention", _ATTENTION),
     r"max_pool\dd(_with_indices)?": ("", "input kernel_size stride padding dilation ceil_mode"),
-    r"avg_pool\dd": ("", "input kernel_size stride padding ceil_mode"),
+    r"avg_pool\dd": ("", "input kernel_size stride padding ceil_mode count_include_pad"),
     "pad": ("", "input pad mode value"),
     "cat|concat|concatenate|stack": ("", "tensors dim"),
     "mean|sum|amax|amin|max|min": ("", "input dim keepdim"),
@@ -75,10 +75,9 @@ def window_of(call: Call, size: Sequence[int]) -> Facts:
     else:
         ends = zip(call.per_axis("padding", count, 0), call.per_axis("output_padding", count, 0), stride, strict=True)
         padding = [(both, both - kept + (step - 1) * bool(call.named.get("ceil_mode"))) for both, kept, step in ends]
-    return {
-        "window": {"size": list(size), "stride": stride, "dilation": dilation, "padding": padding},
-        "axis": -1 - count,
-    }
+    window = {"size": list(size), "stride": stride, "dilation": dilation, "padding": padding}
+    counts_padding = "avg" in call.name and call.named.get("count_include_pad", True)
+    return {"window": {**window, "counts_padding": counts_padding}, "axis": -1 - count}
 
 
 def layer_facts(call: Call) -> tuple[Facts, Facts]:

@@ -60,5 +60,8 @@ def mismatch_of(source: str, doubts: Sequence[tuple[str, str, list[str]]]) -> Mi
             f"  {layer!r} {reason}" + (f"; candidates: {', '.join(map(repr, candidates))}" if candidates else "")
         )
     layer, _, candidates = next((doubt for doubt in doubts if doubt[2]), doubts[0])
-    example = f"pairs={{{layer!r}: {candidates[0]!r}}}, or leave a layer out with " if candidates else ""
-    return MismatchError("\n".join([*lines, f"Settle a doubt with {example}pairs={{{layer!r}: None}}."]))
+    lines.append(
+        f"Pair two layers with pairs={{{layer!r}: {candidates[0] if candidates else '...'!r}}}, and leave one of "
+        f"either side out with pairs={{{layer!r}: None}}. The start of a name stands for all layers under it."
+    )
+    return MismatchError("\n".join(lines))

@@ -177,10 +177,8 @@ class FlowPairing {
       for (std::size_t index = 0; index < classes_.size(); ++index) {
         std::vector<LayerClass> parts;
         LayerClass rest;
-        for (LayerClass& part : is_open(index) ? parts_by(Evidence::kLinks, index) : std::vector<LayerClass>()) {
-          LayerClass& into = part.is_balanced() ? parts.emplace_back() : rest;
-          into.source.insert(into.source.end(), part.source.begin(), part.source.end());
-          into.module.insert(into.module.end(), part.module.begin(), part.module.end());
+        for (const LayerClass& part : is_open(index) ? parts_by(Evidence::kLinks, index) : std::vector<LayerClass>()) {
+          (part.is_balanced() ? parts.emplace_back() : rest).join(part);
         }
         if (!rest.source.empty() || !rest.module.empty()) {
           parts.push_back(std::move(rest));

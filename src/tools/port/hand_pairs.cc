@@ -34,6 +34,13 @@ class NameIndex {
       }
       for (const auto& [role, weight] : layer.weights) {
         whole_[weight.name] = {{index}, weight};
+        if (const std::size_t slash = weight.name.find('/'); slash != weight.name.rfind('/')) {
+          const auto [entry, is_new] = partial_.emplace(weight.name.substr(slash + 1), Named{{index}, weight});
+          if (!is_new) {
+            entry->second.layers.push_back(index);
+            entry->second.tensor.reset();
+          }
+        }
       }
     }
   }
@@ -50,8 +57,10 @@ class NameIndex {
 
   [[noreturn]] void refuse(const std::string& name, std::string_view side) const {
     std::vector<std::string_view> names;
-    for (const auto& [known, named] : whole_) {
-      names.push_back(known);
+    for (const auto* all : {&whole_, &partial_}) {
+      for (const auto& [known, named] : *all) {
+        names.push_back(known);
+      }
     }
     throw InvalidArgumentError(
         fmt::format("pairs: {} has no layer or weight {}{}", side, quote(name), suggest_names(name, names)));

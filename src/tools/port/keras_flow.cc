@@ -68,6 +68,14 @@ class FlowBuilder {
       add({Step::Kind::kOutput, {}, shape_of(outputs[index]), label_of(outputs[index].keyword, index)},
           {outputs[index]});
     }
+    for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
+      std::vector<std::int64_t>& position = model.layers[layer].position;
+      if (const auto call = first_calls_.find(layer); call != first_calls_.end()) {
+        position.insert(position.begin(), call->second);
+      } else {
+        position.clear();
+      }
+    }
   }
 
  private:
@@ -210,11 +218,12 @@ class FlowBuilder {
     name_ = layer_name_of(entry);
     configuration_ = functional_part(setting_of(entry, "config")).dump();
     const auto placed = placement_.find(&entry);
+    const std::vector<std::size_t> held = placed == placement_.end() ? std::vector<std::size_t>() : placed->second;
+    for (const std::size_t layer : held) {
+      first_calls_.emplace(layer, std::ssize(model_.steps));
+    }
     return with_context([&] { return "layer " + quote(layer_name_of(entry)); },
-                        [&] {
-                          return call_leaf(entry, inputs,
-                                           placed == placement_.end() ? std::vector<std::size_t>() : placed->second, 1);
-                        });
+                        [&] { return call_leaf(entry, inputs, held, 1); });
   }
 
   KerasCall call_of(const Json& entry, const Values& inputs, std::size_t outer_axes = 1) const {
@@ -340,6 +349,8 @@ class FlowBuilder {
   Model& model_;
   const std::vector<Shape>& examples_;
   const Placement placement_;
+  /// By layer, how many steps come before the first call of the layer of Keras that holds it.
+  std::map<std::size_t, std::int64_t> first_calls_;
   /// Of the layer whose steps are being added.
   std::string name_;
   std::string configuration_;

@@ -1,5 +1,7 @@
 #include "tools/port/layer_classes.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -80,6 +82,38 @@ std::vector<LayerClass> split_by_names(const LayerClass& whole, const Model& sou
     pairs.push_back({{index}, {*namesake}});
   }
   return whole.is_balanced() ? pairs : std::vector<LayerClass>();
+}
+
+std::vector<LayerClass> split_by_attributes(const LayerClass& whole, const Model& source, const Model& module) {
+  const auto last_step = [](const std::string& name, char separator) {
+    return fmt::format("{}", fmt::join(name_words(name.substr(name.rfind(separator) + 1)), " "));
+  };
+  const auto live_mark = [&](std::size_t layer) { return last_step(module.layers[layer].name, '.'); };
+  const auto is_digit = [](char letter) { return std::isdigit(static_cast<unsigned char>(letter)) != 0; };
+  LayerClass rest;
+  std::vector<LayerClass> kept;
+  for (const bool is_by_route : {false, true}) {
+    const std::vector<LayerClass> parts = split_by_mark(whole, [&](bool is_source, std::size_t layer) {
+      const Layer& stored = source.layers[is_source ? layer : whole.source[0]];
+      return !is_source ? live_mark(layer) : last_step(is_by_route ? stored.other_names.at(0) : stored.name, '/');
+    });
+    const auto is_named = [&](const LayerClass& part) {
+      return part.is_balanced() && !live_mark(part.module[0]).empty() && !is_digit(live_mark(part.module[0])[0]);
+    };
+    if (parts.size() > 1 && std::ranges::all_of(parts, is_named)) {
+      return parts;
+    }
+    // Where only some agree, a number may count from another start, and Keras makes up the names in its "layers".
+    for (const LayerClass& part : is_by_route ? parts : std::vector<LayerClass>()) {
+      const bool is_telling = is_named(part) && !is_digit(live_mark(part.module[0]).back()) &&
+                              base_name(folder_of(source.layers[part.source[0]].other_names[0])) != "layers";
+      (is_telling ? kept.emplace_back() : rest).join(part);
+    }
+  }
+  if (!rest.source.empty()) {
+    kept.push_back(std::move(rest));
+  }
+  return kept;
 }
 
 }  // namespace tensorkeep::port

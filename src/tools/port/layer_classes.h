@@ -16,6 +16,11 @@ struct LayerClass {
   std::string conflict{};
 
   bool is_balanced() const { return source.size() == module.size(); }
+  void join(const LayerClass& other) {
+    source.insert(source.end(), other.source.begin(), other.source.end());
+    module.insert(module.end(), other.module.begin(), other.module.end());
+  }
+
   bool is_pair() const { return source.size() == 1 && module.size() == 1 && conflict.empty(); }
 };
 
@@ -28,5 +33,9 @@ std::vector<LayerClass> split_by_mark(const LayerClass& whole, const LayerMark& 
 /// Its pairs, if the names of the layers give every one of them a partner; otherwise none. Names match if the words of
 /// one end with those of the other. `exact` asks for the same last step instead.
 std::vector<LayerClass> split_by_names(const LayerClass& whole, const Model& source, const Model& module, bool exact);
+
+/// Splits layers by the last steps of their names, as the "fc1" and the "fc2" of several blocks. Returns `whole` alone
+/// if that tells nothing.
+std::vector<LayerClass> split_by_attributes(const LayerClass& whole, const Model& source, const Model& module);
 
 }  // namespace tensorkeep::port

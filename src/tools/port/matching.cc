@@ -108,9 +108,7 @@ class Matcher {
          split_by_mark(all_, [&](bool is_source, std::size_t layer) { return form(is_source, layer); })) {
       LayerClass rest;
       for (const LayerClass& part : split_by_mark(alike, scope_of)) {
-        LayerClass& into = part.is_balanced() ? classes.emplace_back() : rest;
-        into.source.insert(into.source.end(), part.source.begin(), part.source.end());
-        into.module.insert(into.module.end(), part.module.begin(), part.module.end());
+        (part.is_balanced() ? classes.emplace_back() : rest).join(part);
       }
       classes.push_back(std::move(rest));
     }

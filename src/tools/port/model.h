@@ -45,6 +45,8 @@ struct Window {
   Shape dilation{};
   /// For a transposed convolution, what is cut from the full result.
   std::vector<Margins> padding{};
+  /// Whether an average counts that padding among its values. Keras' never does.
+  bool counts_padding = false;
 };
 
 struct Layer {

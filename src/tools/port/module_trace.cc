@@ -51,7 +51,8 @@ Step traced_step(const nlohmann::json& traced) {
     step.axes.push_back(source.is_null() ? std::nullopt : std::optional(Step::AxisSource{source.at(0), source.at(1)}));
   }
   if (const auto window = traced.find("window"); window != traced.end()) {
-    step.window = Window{window->at("size"), window->at("stride"), window->at("dilation"), window->at("padding")};
+    step.window = Window{window->at("size"), window->at("stride"), window->at("dilation"), window->at("padding"),
+                         window->at("counts_padding")};
   }
   return step;
 }

@@ -65,6 +65,9 @@ std::map<std::size_t, std::size_t> partners_by_order(const LayerClass& tied, con
   return partners;
 }
 
+constexpr std::string_view kOrderAgainstNames =
+    "is one of several like layers that pair one way by their order and another by their names";
+
 std::vector<LayerClass> split_by_order(LayerClass tied, const Model& source, const Model& module,
                                        const LayerGraph& graph) {
   const std::map<std::size_t, std::size_t> partners = partners_by_order(tied, source, graph);
@@ -73,7 +76,7 @@ std::vector<LayerClass> split_by_order(LayerClass tied, const Model& source, con
     return partners.contains(named.source[0]) && partners.at(named.source[0]) != named.module[0];
   };
   if (std::ranges::any_of(parts, disagrees)) {
-    tied.conflict = "is one of several like layers that pair one way by their order and another by their names";
+    tied.conflict = kOrderAgainstNames;
     return {tied};
   }
   if (!parts.empty()) {
@@ -84,12 +87,29 @@ std::vector<LayerClass> split_by_order(LayerClass tied, const Model& source, con
     std::erase(tied.source, stored);
     std::erase(tied.module, live);
   }
-  const std::vector<LayerClass> named = split_by_names(tied, source, module, false);
-  parts.insert(parts.end(), named.begin(), named.end());
-  if (named.empty() && !tied.source.empty()) {
-    parts.push_back(tied);
+  if (tied.source.empty()) {
+    return parts;
+  }
+  std::vector<LayerClass> named = split_by_names(tied, source, module, false);
+  named = named.empty() ? split_by_attributes(tied, source, module) : named;
+  for (const LayerClass& part : named) {
+    const std::vector<LayerClass> finer =
+        named.size() > 1 && !part.is_pair() ? split_by_order(part, source, module, graph) : std::vector{part};
+    parts.insert(parts.end(), finer.begin(), finer.end());
   }
   return parts;
+}
+
+/// Whether data flows against the source's order between two of the pairs.
+bool runs_against_order(const std::vector<LayerClass>& parts, const Model& source, const LayerGraph& graph) {
+  return std::ranges::any_of(parts, [&](const LayerClass& first) {
+    const std::vector<bool> reached = first.is_pair() ? reachable_layers(graph, first.module[0]) : std::vector<bool>();
+    return first.is_pair() && std::ranges::any_of(parts, [&](const LayerClass& second) {
+             return second.is_pair() && reached[second.module[0]] &&
+                    precedes(source.layers[second.source[0]], source.layers[first.source[0]]) &&
+                    !reachable_layers(graph, second.module[0])[first.module[0]];
+           });
+  });
 }
 
 }  // namespace
@@ -100,9 +120,11 @@ std::vector<LayerClass> pair_by_order(const std::vector<LayerClass>& classes, co
   std::vector<LayerClass> result;
   for (const LayerClass& one : classes) {
     const bool is_open = one.is_balanced() && !one.is_pair();
-    for (LayerClass& part : is_open ? split_by_order(one, source, module, graph) : std::vector{one}) {
-      result.push_back(std::move(part));
+    std::vector<LayerClass> parts = is_open ? split_by_order(one, source, module, graph) : std::vector{one};
+    if (parts.size() > 1 && runs_against_order(parts, source, graph)) {
+      parts = {{one.source, one.module, std::string(kOrderAgainstNames)}};
     }
+    result.insert(result.end(), parts.begin(), parts.end());
   }
   return result;
 }

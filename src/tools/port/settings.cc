@@ -134,8 +134,7 @@ std::string padding_mend(const Slider& stored, const Slider& live, const Padding
   const bool pads_itself = stored.window.padding != Padding(wanted.size());
   const bool averages = !live.step.layer && live.step.operation.find("max") == std::string::npos;
   if (is_symmetric(wanted)) {
-    return fmt::format("{}.padding = {}", layer, python_tuple(margins_before(wanted))) +
-           (averages && pads_itself ? fmt::format("; {}.count_include_pad = False", layer) : "");
+    return fmt::format("{}.padding = {}", layer, python_tuple(margins_before(wanted)));
   }
   // Keras' pooling leaves its own padding out, which no padding of the input does for an average.
   return averages && pads_itself
@@ -191,6 +190,14 @@ class SettingsComparison {
       findings_.differences.push_back({name, module_name, "padding", padding_text(stored.padding(false)),
                                        padding_text(live.padding(false)),
                                        can_mend ? padding_mend(stored, live, wanted) : ""});
+    }
+    // Zeros that another layer has added count in an average.
+    const bool counts = stored.window.padding == Padding(axes);
+    if (live.step.operation.starts_with("avg") && stored.padding(false) != live.added &&
+        counts != live.window.counts_padding) {
+      const std::string value = counts ? "True" : "False";
+      findings_.differences.push_back({name, module_name, "count_include_pad", value, counts ? "False" : "True",
+                                       can_mend ? live.step.owner + ".count_include_pad = " + value : ""});
     }
   }
 

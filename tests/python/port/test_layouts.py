@@ -39,6 +39,12 @@ IMAGE_CASES = {
     "group norm": (IMAGE, "GroupNormalization(2)", "GroupNorm(4, 4)", "epsilon num_groups"),
     "prelu": (IMAGE, "Conv2D(5, 1), PReLU(shared_axes=[1, 2])", "Conv2d(4, 5, 1), PReLU(5)", ""),
     "pooling": (IMAGE, "Conv2D(4, 1), MaxPooling2D(3, 2, 'same')", "Conv2d(4, 4, 1), MaxPool2d(3, 2, 1)", "padding"),
+    "average": (
+        IMAGE,
+        "Conv2D(4, 1), AveragePooling2D(3, 1, 'same')",
+        "Conv2d(4, 4, 1), AvgPool2d(3, 1, 1)",
+        "count_include_pad",
+    ),
     "flatten1d": (LINE, "Conv1D(3, 3), Flatten(), Dense(5)", "Conv1d(4, 3, 3), Flatten(), Linear(21, 5)", ""),
     "flatten3d": (VOLUME, "Conv3D(2, 3), Flatten(), Dense(5)", "Conv3d(4, 2, 3), Flatten(), Linear(48, 5)", ""),
     "flattened input": (IMAGE, "Flatten(), Dense(5)", "Flatten(), Linear(224, 5)", ""),

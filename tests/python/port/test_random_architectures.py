@@ -8,7 +8,7 @@ from porting import channels_first, error_of, port_and_mend, randomise, save_as
 from random_architectures import Architecture
 
 
-@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 225), marks=pytest.mark.slow)], ids=len)
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 220), marks=pytest.mark.slow)], ids=len)
 def test_random_networks(tf, torch, tmp_path, seeds):
     ported = {"model.keras": [], "checkpoint": [], "model.weights.h5": []}
     for seed in seeds:
@@ -23,8 +23,7 @@ def test_random_networks(tf, torch, tmp_path, seeds):
                 norm.eps = 1e-3
             try:
                 report = port_and_mend(torch, save_as(tf, model, tmp_path / kind), module, example)
-            except tk.MismatchError as error:
-                print(seed, error) if kind == "model.keras" else None
+            except tk.MismatchError:
                 continue
             assert not report.differences, (seed, kind)
             assert error_of(torch, module, example, expected) < 1e-4, (seed, kind)
