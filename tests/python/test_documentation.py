@@ -1,5 +1,6 @@
 """What the docs and the first examples show is true."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -83,6 +84,16 @@ def test_the_quickstart_prints_its_checkpoint_and_tensorflow_reads_it(tf, exampl
     result = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout == "dense/kernel: float32, 24 bytes\nglobal_step: int64, 8 bytes\nlast row: 4 5\n"
     assert tf.train.load_variable(str(tmp_path / "run" / "model"), "dense/kernel").tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_the_demo_shows_what_it_says(torch, command, tmp_path):
+    """It stops at any `diff` that finds a difference. With PyTorch at hand it also ports the model anew."""
+    path = os.pathsep.join([str(command.path.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    call = [ROOT / "examples" / "demo" / "tour.sh", tmp_path]
+    result = subprocess.run(call, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "$ tensorkeep diff run unbroken" in result.stdout
+    assert (tmp_path / "live.rules").read_text() == (tmp_path / "classifier.rules").read_text()
 
 
 def test_a_missing_dependency_stops_cmake_with_its_debian_package(tmp_path):
