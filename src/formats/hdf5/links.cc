@@ -107,7 +107,7 @@ class DenseLinks {
     const auto width_of = [](std::uint64_t most) { return (std::bit_width(most | 1U) + 7) / 8; };
     std::uint64_t most_below = (node_bytes - kNodeOverhead) / kRecordBytes;
     count_bytes_ = width_of(most_below);
-    total_bytes_ = {0};
+    total_bytes_.assign(1, 0);
     for (std::uint64_t level = 1; level < depth; ++level) {
       const std::uint64_t pointer = 8 + count_bytes_ + total_bytes_.back();
       const std::uint64_t most = (node_bytes - kNodeOverhead - pointer) / (kRecordBytes + pointer);
