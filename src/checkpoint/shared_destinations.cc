@@ -28,7 +28,8 @@ template <typename Visit>
 void for_each_stored_tile(const OpenCheckpoint& checkpoint, const SharedDestination& destination, const Visit& visit) {
   constexpr std::uint64_t kTileBytes = std::uint64_t{16} << 20U;
   const TensorInfo& tensor = *destination.selection->tensor;
-  const std::uint64_t element_bytes = std::max(element_size(tensor.dtype), tensor.bytes / element_count(tensor.shape));
+  const std::uint64_t element_bytes =
+      std::max<std::uint64_t>(element_size(tensor.dtype), tensor.bytes / element_count(tensor.shape));
   const Box origin = resolve(destination.selection->box, tensor.shape);
   const Tiling tiles(destination.out->shape, static_cast<std::int64_t>(kTileBytes / element_bytes));
   for (std::int64_t tile = 0; tile < tiles.size(); ++tile) {
