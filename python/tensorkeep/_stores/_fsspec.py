@@ -88,9 +88,13 @@ class FsspecStore(Store):
         return {posixpath.basename(name): _status_of(info) for name, info in listed.items() if name != path.strip("/")}
 
     def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None:
-        # Arrow's drivers would open a stream for a read from the start, and then fail to seek in it.
-        how = {"seekable": True} if "ArrowFSWrapper" in self._kinds else {}
-        data = self.fs.cat_file(self.path_of(url), start=offset, end=offset + len(out), **how)
+        if "ArrowFSWrapper" in self._kinds:
+            # Its `cat_file` ignores the range, or fails to seek to it, depending on the version of fsspec.
+            with self.fs.open(self.path_of(url), "rb") as file:
+                file.seek(offset)
+                data = file.read(len(out))
+        else:
+            data = self.fs.cat_file(self.path_of(url), start=offset, end=offset + len(out))
         if self.find_object(url).version != version:
             raise replaced_error()
         if len(data) != len(out):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from huggingface_hub import HfApi
+from huggingface_hub.errors import EntryNotFoundError
 
 from tensorkeep._stores._store import ReadOnlyStore, Status, replaced_error
 
@@ -34,11 +36,13 @@ class HubStore(ReadOnlyStore):
         return self._driver(**self._options, skip_instance_cache=True)
 
     def find_object(self, url: str) -> Status:
-        return _status_of(self.fs.info(self._pinned(url)))
+        with _missing_as_for_files(url):
+            return _status_of(self.fs.info(self._pinned(url)))
 
     def list_objects(self, folder: str) -> Mapping[str, Status]:
         path = self._pinned(folder)
-        listed = self.fs.ls(path, detail=True)
+        with _missing_as_for_files(folder):
+            listed = self.fs.ls(path, detail=True)
         return {posixpath.basename(info["name"]): _status_of(info) for info in listed if info["name"] != path}
 
     def read_object(self, url: str, version: str, offset: int, out: memoryview) -> None:
@@ -70,6 +74,15 @@ class HubStore(ReadOnlyStore):
                 self._commits[key] = api.repo_info(found.repo_id, repo_type=key[0], revision=found.revision).sha or ""
         kind = "" if found.repo_type == "model" else f"{found.repo_type}s/"
         return f"{kind}{found.repo_id}@{self._commits[key]}/{found.path_in_repo}".rstrip("/")
+
+
+@contextlib.contextmanager
+def _missing_as_for_files(url: str) -> Iterator[None]:
+    """Older drivers let the Hub's own error through where a folder's parent is missing too."""
+    try:
+        yield
+    except EntryNotFoundError:
+        raise FileNotFoundError(url) from None
 
 
 def _status_of(info: Mapping[str, Any]) -> Status:

@@ -21,6 +21,8 @@ _CLIENT_DEFAULTS = {
     "max_pool_connections": 256,
     # s3fs allows 15 seconds, in which a slow link does not drain the parts that wait in its sockets.
     "read_timeout": 60,
+    # s3fs allows 5 seconds, which the event loop of a busy machine can spend on the checksums of the first parts.
+    "connect_timeout": 20,
 }
 
 

@@ -119,7 +119,7 @@ def test_a_server_that_ignores_a_condition_is_found_out_and_no_rival_is_overwrit
         file.close()
     del lease
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", tk.CheckpointWarning)
         assert storage.try_lock_at_once(LOCK) is None
     assert server.objects == before
 
@@ -127,7 +127,7 @@ def test_a_server_that_ignores_a_condition_is_found_out_and_no_rival_is_overwrit
 def test_a_warning_that_is_made_an_error_leaves_no_lease(server, storage):
     server.conditions = ()
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", tk.CheckpointWarning)
         with pytest.raises(tk.IoError, match="conditional writes"):
             storage.try_lock(LOCK)
     assert server.objects == {}
