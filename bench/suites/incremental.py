@@ -41,6 +41,8 @@ def manager_trial(incremental: bool, trains_all: bool, synced: bool, setting: Se
         train.Checkpoint(model=arrays), setting.folder, None, incremental=incremental, durable=synced
     )
     saved = []
+    # For each save, its seconds and the bytes that it wrote.
+    costs = []
 
     def step() -> None:
         while len(saved) > kept - is_sparing:
@@ -52,13 +54,16 @@ def manager_trial(incremental: bool, trains_all: bool, synced: bool, setting: Se
     def save() -> Reported | None:
         before, start = bytes_written(), time.perf_counter()
         saved.append(manager.save())
-        seconds, written = time.perf_counter() - start, bytes_written() - before
-        if not is_sparing:
+        seconds = time.perf_counter() - start
+        costs.append((seconds, bytes_written() - before))
+        if not is_sparing or len(costs) <= kept:
             return None
+        written = max(size for _, size in costs[4:])
         changed, full = (sum(array.nbytes for array in some) for some in (trained, arrays.values()))
         notes = [
             verdict("bytes written over changed", written / changed, 1.2),
             verdict("space of 10 over a full one", disk_space(setting.folder) / full, 2.2),
+            f"the fourth save, which verifies its file, took {costs[3][0] * 1000:.0f} ms",
         ]
         return Reported(seconds, note="; ".join(notes))
 

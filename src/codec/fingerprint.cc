@@ -57,19 +57,20 @@ std::optional<Fingerprint> decode_fingerprint(std::string_view message) try {
 
 void PieceHasher::add(std::string_view bytes) {
   while (!bytes.empty()) {
-    const std::string_view part = bytes.substr(0, kChunkBytes - chunk_.size());
-    chunk_ += part;
+    const std::string_view part = bytes.substr(0, kChunkBytes - chunk_size_);
+    chunk_.add(part);
+    chunk_size_ += part.size();
     bytes.remove_prefix(part.size());
-    if (chunk_.size() == kChunkBytes) {
-      hashes_.push_back(content_hash(chunk_));
-      chunk_.clear();
+    if (chunk_size_ == kChunkBytes) {
+      hashes_.push_back(chunk_.finish());
+      chunk_size_ = 0;
     }
   }
 }
 
 ContentHash PieceHasher::finish() {
-  if (!chunk_.empty()) {
-    hashes_.push_back(content_hash(chunk_));
+  if (chunk_size_ != 0) {
+    hashes_.push_back(chunk_.finish());
   }
   return combine_hashes(hashes_);
 }

@@ -22,7 +22,8 @@ class PieceHasher {
   ContentHash finish();
 
  private:
-  std::string chunk_;
+  ContentHasher chunk_;
+  std::uint64_t chunk_size_ = 0;
   std::vector<ContentHash> hashes_;
 };
 

@@ -16,6 +16,9 @@ constexpr std::uint64_t kSmallItemBytes = std::uint64_t{64} << 10U;
 /// Small enough to be still in cache from its copy when it is checksummed and written. A task of a dense item ends on a
 /// multiple of this in the file, since the page cache then takes it as one large page.
 constexpr std::uint64_t kWriteTaskBytes = std::uint64_t{512} << 10U;
+/// A hash cannot be put together from those of its parts, so a task that is hashed ends with a chunk of its item, which
+/// is seldom such a multiple. For a file system it is therefore this long, and goes in steps that end on the multiples.
+constexpr std::uint64_t kSteppedTaskBytes = std::uint64_t{8} << 20U;
 /// What the buffers of all threads together may take, unless one alone needs more.
 constexpr std::uint64_t kBufferBudget = std::uint64_t{64} << 20U;
 
@@ -25,10 +28,18 @@ struct WriteTask {
   /// From the end of the task before it, so that it includes any gap.
   std::uint64_t begin;
   std::uint64_t end;
+  bool goes_in_steps = false;
+
+  /// The part from `position` on that is produced and written at once.
+  WriteTask step_from(std::uint64_t position) const {
+    return {writes, position,
+            goes_in_steps ? std::min(round_up(std::max(position, writes[0].offset) + 1, kWriteTaskBytes), end) : end};
+  }
 };
 
 /// With `whole_chunks`, no chunk of an item is split between two tasks.
-std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes, bool whole_chunks) {
+std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes, bool whole_chunks, bool in_steps) {
+  const std::uint64_t dense_bytes = in_steps ? kSteppedTaskBytes : kWriteTaskBytes;
   std::vector<WriteTask> tasks;
   std::uint64_t position = writes.empty() ? 0 : writes[0].offset;
   bool may_join = false;
@@ -45,8 +56,8 @@ std::vector<WriteTask> deal_write_tasks(std::span<const RawWrite> writes, bool w
       const std::uint64_t origin = whole_chunks ? write.offset : 0;
       std::uint64_t stop = write.offset;
       do {
-        stop = std::min(is_dense ? origin + round_up(stop - origin + 1, kWriteTaskBytes) : stop + batch, end);
-        tasks.push_back({{&write, 1}, position, stop});
+        stop = std::min(is_dense ? origin + round_up(stop - origin + 1, dense_bytes) : stop + batch, end);
+        tasks.push_back({{&write, 1}, position, stop, is_dense && in_steps});
         position = stop;
       } while (stop < end);
     }
@@ -100,8 +111,8 @@ class RawTransfer {
   }
 
   /// The task's bytes, gaps included. They are always a copy, so that what is checksummed is what gets written even if
-  /// another thread changes the item meanwhile.
-  std::span<const char> produce(const WriteTask& task, Scratch& scratch) {
+  /// another thread changes the item meanwhile. The steps of one task come in order, with one `hasher`.
+  std::span<const char> produce(const WriteTask& task, Scratch& scratch, ContentHasher& hasher) {
     const std::span<char> buffer = scratch.take(task.end - task.begin);
     std::uint64_t position = task.begin;
     for (const RawWrite& write : task.writes) {
@@ -111,7 +122,7 @@ class RawTransfer {
       std::fill(place - (begin - position), place, '\0');
       if (size > 0) {
         write.item->fetch_bytes(begin - write.offset, {place, size});
-        checksum(write, begin - write.offset, {place, size});
+        checksum(write, begin - write.offset, {place, size}, hasher);
       }
       position = begin + size;
     }
@@ -121,11 +132,12 @@ class RawTransfer {
   /// Only checksums the task's bytes.
   void examine(const WriteTask& task, Scratch& scratch) {
     const RawWrite& first = task.writes[0];
+    ContentHasher hasher;
     if (task.writes.size() == 1 && first.item->dense_data() != nullptr) {
       const std::uint64_t start = task.begin - first.offset;
-      checksum(first, start, {first.item->dense_data() + start, task.end - task.begin});
+      checksum(first, start, {first.item->dense_data() + start, task.end - task.begin}, hasher);
     } else {
-      produce(task, scratch);
+      produce(task, scratch, hasher);
     }
     progress_.advance(0);
   }
@@ -157,11 +169,12 @@ class RawTransfer {
  private:
   /// Adds `bytes`, which lie at `start` within an item, to the CRCs of its chunks. A chunk may be split between two
   /// tasks. Its CRC is the exclusive or of theirs, each shifted past the bytes that follow it, in whichever order.
-  void checksum(const RawWrite& write, std::uint64_t start, std::string_view bytes) {
+  void checksum(const RawWrite& write, std::uint64_t start, std::string_view bytes, ContentHasher& hasher) {
     const std::size_t index = &write - writes_.data();
     format::Checksums& checksums = checksums_[index];
-    if (checksums.fingerprint && start == 0 && bytes.size() > format::kHeadBytes) {
-      checksums.fingerprint->head_crc = crc32c(bytes.substr(0, format::kHeadBytes));
+    if (checksums.fingerprint && start < format::kHeadBytes && write.item->bytes() > format::kHeadBytes) {
+      std::uint32_t& head = checksums.fingerprint->head_crc;
+      head = crc32c(bytes.substr(0, format::kHeadBytes - start), head);
     }
     while (!bytes.empty()) {
       const std::uint64_t chunk_end = std::min(round_up(start + 1, format::kChunkBytes), write.item->bytes());
@@ -169,7 +182,10 @@ class RawTransfer {
       std::uint32_t& crc =
           checksums.chunks.empty() ? checksums.whole.value() : checksums.chunks[start / format::kChunkBytes];
       if (checksums.fingerprint) {
-        hashes_[index][start / format::kChunkBytes] = content_hash(part);
+        hasher.add(part);
+        if (start + part.size() == chunk_end) {
+          hashes_[index][start / format::kChunkBytes] = hasher.finish();
+        }
       }
       start += part.size();
       bytes.remove_prefix(part.size());
@@ -188,7 +204,7 @@ class RawTransfer {
 int affordable_threads(std::span<const WriteTask> tasks, int threads) {
   std::uint64_t largest_buffer = 1;
   for (const WriteTask& task : tasks) {
-    largest_buffer = std::max(largest_buffer, task.end - task.begin);
+    largest_buffer = std::max(largest_buffer, task.goes_in_steps ? kWriteTaskBytes : task.end - task.begin);
   }
   return static_cast<int>(std::min<std::uint64_t>(threads, kBufferBudget / largest_buffer));
 }
@@ -197,15 +213,22 @@ int affordable_threads(std::span<const WriteTask> tasks, int threads) {
 
 std::vector<format::Checksums> write_raw(WritableFile* file, std::span<const RawWrite> writes, bool in_order,
                                          int threads, Progress& progress, bool with_fingerprints) {
-  const std::vector<WriteTask> tasks = deal_write_tasks(writes, with_fingerprints);
+  const std::vector<WriteTask> tasks = deal_write_tasks(writes, with_fingerprints, with_fingerprints && !in_order);
   RawTransfer transfer(file, writes, progress, with_fingerprints);
   TurnTaker turns;
   parallel_for(tasks.size(), affordable_threads(tasks, threads), [&](std::size_t index, Scratch& scratch) {
     try {
-      const std::span<const char> produced = transfer.produce(tasks[index], scratch);
-      if (!in_order || turns.wait_for(index)) {
-        transfer.write(tasks[index], produced);
-      }
+      const WriteTask& task = tasks[index];
+      ContentHasher hasher;
+      std::uint64_t position = task.begin;
+      do {
+        const WriteTask step = task.step_from(position);
+        const std::span<const char> produced = transfer.produce(step, scratch, hasher);
+        if (!in_order || turns.wait_for(index)) {
+          transfer.write(step, produced);
+        }
+        position = step.end;
+      } while (position < task.end);
     } catch (...) {
       turns.pass_on(true);
       throw;
@@ -223,7 +246,7 @@ std::vector<format::Checksums> fingerprint_raw(std::span<const WriteItem* const>
     writes.push_back({item, end});
     end += item->bytes();
   }
-  const std::vector<WriteTask> tasks = deal_write_tasks(writes, true);
+  const std::vector<WriteTask> tasks = deal_write_tasks(writes, /*whole_chunks=*/true, /*in_steps=*/false);
   RawTransfer transfer(nullptr, writes, progress, true);
   parallel_for(tasks.size(), affordable_threads(tasks, threads),
                [&](std::size_t index, Scratch& scratch) { transfer.examine(tasks[index], scratch); });

@@ -14,6 +14,7 @@
 #include "formats/v2/bundle_writer.h"
 #include "platform/fork.h"
 #include "storage/files.h"
+#include "storage/local/page_cache.h"
 
 namespace tensorkeep {
 namespace {
@@ -76,6 +77,9 @@ StoredChunks read_stored_chunks(const ReadableFile& file, std::span<const Unchan
   parallel_for(requests.size(), threads, [&](std::size_t index, Scratch& scratch) {
     const std::uint64_t start = requests[index][0].begin;
     const std::span<char> bytes = scratch.take(std::ranges::max(requests[index], {}, &Chunk::end).end - start);
+    if (traits.is_file_system) {
+      read_ahead(file, start, bytes.size());
+    }
     read_exactly(file, start, bytes);
     for (const Chunk& chunk : requests[index]) {
       const std::string_view part(bytes.data() + (chunk.begin - start), chunk.end - chunk.begin);

@@ -73,6 +73,15 @@ def test_any_history_of_changes_reads_back_in_few_files_that_are_mostly_live(tf,
     np.testing.assert_equal({name: reader.get_tensor(name) for name in tensors}, tensors)
 
 
+@pytest.mark.parametrize("offset", [1, 2**19 - 4097, 2**19 - 100, 2**19])
+def test_a_piece_is_known_again_wherever_it_lies_in_its_file(tmp_path, offset):
+    random = np.random.default_rng(2)
+    sizes = {"before": offset, "middling": 700_001, "large": 9_000_001}
+    tensors = {name: random.integers(0, 256, size, np.uint8) for name, size in sizes.items()}
+    hashed = save(tmp_path / "m-1", tensors, base=save(tmp_path / "m-0", {"other": np.zeros(1)}))
+    assert new_bytes(save(tmp_path / "m-2", tensors, base=hashed), hashed) == 0
+
+
 @pytest.mark.parametrize(("changed", "is_reused"), [(25, True), (26, False)])
 def test_a_file_is_rewritten_once_under_three_quarters_are_live(tmp_path, changed, is_reused):
     def values(step):
