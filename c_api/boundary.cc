@@ -94,6 +94,11 @@ Shape given_shape(const std::int64_t* sizes, std::size_t rank, std::string_view 
 
 IoOptions host_io() { return {.warn = pass_warning_on}; }
 
+}  // namespace tensorkeep::c_api
+
+using namespace tensorkeep;
+using namespace tensorkeep::c_api;
+
 extern "C" {
 
 int32_t tk_error_kind(const tk_error* error) { return error != nullptr ? error->kind : 0; }
@@ -117,4 +122,3 @@ void tk_set_warning_handler(void (*handler)(const char* message, void* context),
 }
 
 }  // extern "C"
-}  // namespace tensorkeep::c_api

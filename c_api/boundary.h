@@ -9,7 +9,8 @@
 #include "tensorkeep/options.h"
 #include "tensorkeep/slice.h"
 
-/// What every function of the C interface needs where C meets C++.
+/// What every function of the C interface needs where C meets C++. Those functions are defined outside any
+/// namespace, since within one GCC forgets that their declarations export them.
 namespace tensorkeep::c_api {
 
 /// The exception that is being handled, as an error for the caller.

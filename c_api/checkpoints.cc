@@ -20,6 +20,10 @@ std::string problem_text(const Problem& problem) {
 }
 
 }  // namespace
+}  // namespace tensorkeep::c_api
+
+using namespace tensorkeep;
+using namespace tensorkeep::c_api;
 
 extern "C" {
 
@@ -53,4 +57,3 @@ tk_error* tk_latest_checkpoint(const char* folder, char** path) {
 }
 
 }  // extern "C"
-}  // namespace tensorkeep::c_api

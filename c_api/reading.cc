@@ -88,6 +88,10 @@ void pack_strings(std::span<const std::string> strings, std::span<std::uint64_t>
 }
 
 }  // namespace
+}  // namespace tensorkeep::c_api
+
+using namespace tensorkeep;
+using namespace tensorkeep::c_api;
 
 extern "C" {
 
@@ -182,4 +186,3 @@ tk_error* tk_tensor_read_strings(const tk_tensor* tensor, size_t count, uint64_t
 }
 
 }  // extern "C"
-}  // namespace tensorkeep::c_api

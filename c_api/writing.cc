@@ -65,6 +65,10 @@ Tensor unpack_strings(Shape shape, const std::uint64_t* sizes, std::span<const c
 }
 
 }  // namespace
+}  // namespace tensorkeep::c_api
+
+using namespace tensorkeep;
+using namespace tensorkeep::c_api;
 
 extern "C" {
 
@@ -98,4 +102,3 @@ tk_error* tk_writer_commit(tk_writer* writer) {
 void tk_writer_free(tk_writer* writer) { delete writer; }
 
 }  // extern "C"
-}  // namespace tensorkeep::c_api
