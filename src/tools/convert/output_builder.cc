@@ -103,7 +103,7 @@ void OutputBuilder::add(std::span<const std::size_t> group, std::vector<RuleStep
   for (std::size_t part = 0; part < values.size(); ++part) {
     std::optional<std::string> name = targets.empty() ? std::nullopt : std::optional(std::move(targets[part]));
     // A rename is meant for the tensor itself, and not for what other rules make beside it.
-    name = shares ? name : name_for(plan_.inputs[group[0]], std::move(name));
+    name = shares ? name : name_for(plan_.inputs[group[0]], name);
     ConvertOutput& output = plan_.outputs.emplace_back(common);
     output.is_renamed = name.has_value();
     output.written.name = name                        ? std::move(*name)
@@ -196,7 +196,8 @@ Lazy OutputBuilder::open_term(const ConvertInput& input) {
   return cast(std::move(value), DType::kFloat64, input);
 }
 
-std::optional<std::string> OutputBuilder::name_for(const ConvertInput& input, std::optional<std::string> target) {
+std::optional<std::string> OutputBuilder::name_for(const ConvertInput& input,
+                                                   const std::optional<std::string>& target) {
   if (!request_.rename.empty()) {
     if (auto renamed = rename_.rewrite(plan_.renamable_names_of(input), options_.rename)) {
       return renamed;

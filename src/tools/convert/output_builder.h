@@ -30,7 +30,7 @@ class OutputBuilder {
   Lazy cast(Lazy value, DType dtype, const ConvertInput& input);
   Lazy make_constant(const RuleStep& step, std::span<const std::size_t> group, std::optional<DType> rule_cast);
   Lazy open_term(const ConvertInput& input);
-  std::optional<std::string> name_for(const ConvertInput& input, std::optional<std::string> target);
+  std::optional<std::string> name_for(const ConvertInput& input, const std::optional<std::string>& target);
 
   const ConvertRequest& request_;
   const ConvertOptions& options_;

@@ -25,7 +25,7 @@ std::string stored_keras_json(const Reader& reader, const IoOptions& io) {
   if (!folder) {
     return "";
   }
-  const std::string path = join_path(*folder, "keras_metadata.pb");
+  std::string path = join_path(*folder, "keras_metadata.pb");
   const std::shared_ptr<Storage> storage = storage_for(path, io);
   if (!is_file(*storage, path)) {
     return "";

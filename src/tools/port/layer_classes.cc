@@ -93,7 +93,7 @@ std::vector<LayerClass> split_by_attributes(const LayerClass& whole, const Model
   LayerClass rest;
   std::vector<LayerClass> kept;
   for (const bool is_by_route : {false, true}) {
-    const std::vector<LayerClass> parts = split_by_mark(whole, [&](bool is_source, std::size_t layer) {
+    std::vector<LayerClass> parts = split_by_mark(whole, [&](bool is_source, std::size_t layer) {
       const Layer& stored = source.layers[is_source ? layer : whole.source[0]];
       return !is_source ? live_mark(layer) : last_step(is_by_route ? stored.other_names.at(0) : stored.name, '/');
     });
