@@ -29,6 +29,7 @@ struct Annotations {
     /// In the order in which the layer stores them.
     std::vector<std::size_t> tensors{};
     /// The names of the layers of a Keras model that hold it, from the outermost for as far as the file tells.
+    /// Those whose config has no name go by their class, as "/Block", "/Block_1" and so on within each model.
     std::vector<std::string> holders{};
   };
 

@@ -60,8 +60,10 @@ def mismatch_of(source: str, doubts: Sequence[tuple[str, str, list[str]]]) -> Mi
             f"  {layer!r} {reason}" + (f"; candidates: {', '.join(map(repr, candidates))}" if candidates else "")
         )
     layer, _, candidates = next((doubt for doubt in doubts if doubt[2]), doubts[0])
+    # To show one of several candidates would be to guess.
+    partner = candidates[0] if len(candidates) == 1 else "..."
     lines.append(
-        f"Pair two layers with pairs={{{layer!r}: {candidates[0] if candidates else '...'!r}}}, and leave one of "
+        f"Pair two layers with pairs={{{layer!r}: {partner!r}}}, and leave one of "
         f"either side out with pairs={{{layer!r}: None}}. The start of a name stands for all layers under it."
     )
     return MismatchError("\n".join(lines))

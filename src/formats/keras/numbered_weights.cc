@@ -179,7 +179,9 @@ class NumberedWeights {
       Setting setting{join_path(owner.scope, name.empty() ? member->step : name),
                       std::string(without_number(member->step)), config, owner.is_frozen, owner.holders};
       if (config != nullptr) {
-        setting.holders.push_back(config->name);
+        const std::string_view number = std::string_view(member->step).substr(snake_case(config->class_name).size());
+        setting.holders.push_back(config->name.empty() ? fmt::format("/{}{}", config->class_name, number)
+                                                       : config->name);
       }
       visit(*member, std::move(setting), owner.scope);
     }

@@ -10,7 +10,7 @@ namespace {
 
 struct ValueLayout {
   std::vector<AxisFactors> axes{};
-  /// The layers whose features it holds.
+  /// The layers and inputs whose features it holds, by their place among the orders.
   std::set<std::size_t> origins{};
   /// As in FeatureOrder.
   bool is_assumed = false;
@@ -30,7 +30,7 @@ void record_order(std::optional<FeatureOrder>& recorded, FeatureOrder order) {
 class OrderTracer {
  public:
   OrderTracer(const Model& model, const std::vector<bool>& has_channels_first, bool is_source)
-      : orders(model.layers.size()), model_(model), is_source_(is_source) {
+      : orders(model.layers.size() + model.steps.size()), model_(model), is_source_(is_source) {
     for (const Step& step : model.steps) {
       layouts_.push_back(layout_after(step, has_channels_first[layouts_.size()]));
     }
@@ -49,15 +49,17 @@ class OrderTracer {
 
   ValueLayout layout_after(const Step& step, bool has_channels_first) {
     const Layer* layer = step.layer ? &model_.layers[*step.layer] : nullptr;
+    const std::size_t own = model_.layers.size() + layouts_.size();
     if (step.inputs.empty()) {
       ValueLayout layout = fresh(step, has_channels_first ? 1 : -1);
       layout.is_passive = step.kind != Step::Kind::kInput;
+      layout.origins = layout.is_passive ? std::set<std::size_t>() : std::set{own};
       return layout;
     }
     ValueLayout input = layouts_[step.inputs[0]];
     switch (step.kind) {
       case Step::Kind::kOutput:
-        use_features(input, has_channels_first ? 1 : -1, 1, true);
+        orders[own].input = use_features(input, has_channels_first ? 1 : -1, 1, true);
         return {};
       case Step::Kind::kLayer:
         return layer != nullptr && is_per_feature(layer->kind) ? after_per_feature_layer(step, std::move(input))

@@ -32,7 +32,8 @@ struct FeatureOrders {
   bool is_used_flat = false;
 };
 
-/// One for each layer. `has_channels_first` tells, by step, the inputs and outputs that have their channels second.
+/// One for each layer, and then one for each step, which only an input or an output of the model fills.
+/// `has_channels_first` tells, by step, the inputs and outputs that have their channels second.
 std::vector<FeatureOrders> trace_feature_orders(const Model& model, const std::vector<bool>& has_channels_first,
                                                 bool is_source);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "core/text.h"
 #include "tools/port/symmetry.h"
@@ -20,7 +21,7 @@ enum class Evidence {
   kInputs,
   kOutputs,
   kSettings,
-  kAttentionNames
+  kRoleNames
 };
 
 constexpr auto kFinerEvidence = std::to_array<std::pair<Evidence, std::string_view>>({
@@ -31,8 +32,22 @@ constexpr auto kFinerEvidence = std::to_array<std::pair<Evidence, std::string_vi
     {Evidence::kInputs, "the order of the model's inputs"},
     {Evidence::kOutputs, "the order of the model's outputs"},
     {Evidence::kSettings, "its settings"},
-    {Evidence::kAttentionNames, "its name"},
+    {Evidence::kRoleNames, "its name"},
 });
+
+/// The part of an attention or of a variational encoder that the last step of a name tells, or "".
+std::string role_in_name(const std::string& name) {
+  static const std::map<std::string, std::string> roles = {
+      {"query", "query"}, {"q", "query"},       {"key", "key"},      {"k", "key"},
+      {"value", "value"}, {"v", "value"},       {"mean", "mean"},    {"mu", "mean"},
+      {"var", "spread"},  {"logvar", "spread"}, {"sigma", "spread"}, {"std", "spread"}};
+  for (const std::string& word : name_words(name.substr(name.find_last_of("./") + 1))) {
+    if (const auto role = roles.find(word); role != roles.end()) {
+      return role->second;
+    }
+  }
+  return "";
+}
 
 struct FlowSide {
   explicit FlowSide(const Model& described)
@@ -64,12 +79,8 @@ struct FlowSide {
                          eps == layer.settings.end() ? "" : eps->second,
                          groups == layer.settings.end() ? "" : groups->second);
     }
-    if (evidence == Evidence::kAttentionNames) {
-      const std::vector<std::string> words = name_words(layer.name.substr(layer.name.find_last_of("./") + 1));
-      const auto role = std::ranges::find_if(words, [](const std::string& word) {
-        return word == "query" || word == "key" || word == "value" || word == "q" || word == "k" || word == "v";
-      });
-      return role == words.end() ? "" : role->substr(0, 1);
+    if (evidence == Evidence::kRoleNames) {
+      return role_in_name(layer.name);
     }
     std::vector<std::string> marks;
     for (const auto* links : {&graph.feeders[index], &graph.consumers[index]}) {

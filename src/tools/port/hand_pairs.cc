@@ -35,11 +35,12 @@ class NameIndex {
       for (const auto& [role, weight] : layer.weights) {
         whole_[weight.name] = {{index}, weight};
         if (const std::size_t slash = weight.name.find('/'); slash != weight.name.rfind('/')) {
-          const auto [entry, is_new] = partial_.emplace(weight.name.substr(slash + 1), Named{{index}, weight});
-          if (!is_new) {
-            entry->second.layers.push_back(index);
-            entry->second.tensor.reset();
+          // A bare tensor is there already, as a layer.
+          Named& named = partial_[weight.name.substr(slash + 1)];
+          if (std::ranges::count(named.layers, index) == 0) {
+            named.layers.push_back(index);
           }
+          named.tensor = named.layers.size() == 1 ? std::optional(weight) : std::nullopt;
         }
       }
     }
@@ -138,6 +139,7 @@ ResolvedPair resolve_pair(const HandPair& pair, const NameIndex& source, const N
 bool is_transfer(const ResolvedPair& pair, const Model& source, const Model& module) {
   return pair.source != nullptr && pair.module != nullptr && pair.source->tensor && pair.module->tensor &&
          (!pair.steps.empty() || source.layers[pair.source->layers[0]].kind == LayerKind::kTensor ||
+          !source.layers[pair.source->layers[0]].obstacle.empty() ||
           module.layers[pair.module->layers[0]].kind == LayerKind::kTensor);
 }
 

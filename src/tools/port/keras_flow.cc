@@ -124,7 +124,7 @@ class FlowBuilder {
     }
     Values values = inputs.empty() ? Values{add_input({&layers.at(0).at("config"), &entry["config"]}, 0, "")} : inputs;
     for (const Json& layer : layers) {
-      values = layer.at("class_name") == "InputLayer" ? values : call(layer, values);
+      values = layer.at("class_name") == "InputLayer" ? values : call(layer, Json(), values);
     }
     return values;
   }
@@ -149,17 +149,32 @@ class FlowBuilder {
         return std::nullopt;
       }
       values.push_back({outputs->at(std::min(reference.output, outputs->size() - 1)).step, reference.keyword});
-      if (Step& step = model_.steps[values.back().step];
-          step.kind == Step::Kind::kUnknown && reference.shape.is_array()) {
-        step.shape = declared_shape(reference.shape, step.shape);
+      if (reference.output >= outputs->size()) {
+        values.back().step = add_further_output(values.back(), reference.output);
       }
+      learn_shape(values.back(), reference.shape);
     }
     return values;
+  }
+
+  /// A layer with several outputs has a step for the first. Each other, such as a part of a split, is another function.
+  std::size_t add_further_output(const Passed& first, std::size_t number) {
+    const bool is_unknown = model_.steps[first.step].kind == Step::Kind::kUnknown;
+    configuration_ = std::to_string(number);
+    return add({is_unknown ? Step::Kind::kUnknown : Step::Kind::kElementwise, {}, shape_of(first)}, {first}).step;
+  }
+
+  /// What an unknown layer gives is told by the layers that take it.
+  void learn_shape(const Passed& value, const Json& declared) {
+    if (Step& step = model_.steps[value.step]; step.kind == Step::Kind::kUnknown && declared.is_array()) {
+      step.shape = declared_shape(declared, step.shape);
+    }
   }
 
   Values call_functional(const Json& config, const Json& layers, const Values& inputs) {
     struct Waiting {
       const Json* entry;
+      const Json* node;
       std::size_t number;
       std::vector<TensorReference> references;
     };
@@ -170,7 +185,7 @@ class FlowBuilder {
       entries[layer_name_of(entry)] = &entry;
       for (const Json& node : setting_of(entry, "inbound_nodes")) {
         auto& made = calls.made[layer_name_of(entry)];
-        waiting.push_back({&entry, made.size(), references_in(node)});
+        waiting.push_back({&entry, &node, made.size(), references_in(node)});
         made.emplace_back();
       }
     }
@@ -197,7 +212,7 @@ class FlowBuilder {
     for (std::size_t deferred = 0; !waiting.empty(); waiting.pop_front()) {
       const Waiting& next = waiting.front();
       if (const std::optional<Values> values = resolve(calls, next.references)) {
-        calls.made[layer_name_of(*next.entry)].at(next.number) = call(*next.entry, *values);
+        calls.made[layer_name_of(*next.entry)].at(next.number) = call(*next.entry, *next.node, *values);
         deferred = 0;
       } else if (++deferred > waiting.size()) {
         throw CorruptError(fmt::format("layer {} is fed by its own result", quote(layer_name_of(*next.entry))));
@@ -208,7 +223,8 @@ class FlowBuilder {
     return resolve(calls, outputs).value_or(Values());
   }
 
-  Values call(const Json& entry, Values inputs) {
+  /// `node` has the arguments of the call, unless it is in a Sequential model.
+  Values call(const Json& entry, const Json& node, Values inputs) {
     if (inputs.empty()) {
       inputs.push_back(add({Step::Kind::kFresh, {}, {1}}, {}));
     }
@@ -216,14 +232,21 @@ class FlowBuilder {
       return call_model(entry, inputs);
     }
     name_ = layer_name_of(entry);
-    configuration_ = functional_part(setting_of(entry, "config")).dump();
+    configuration_ = functional_part(setting_of(entry, "config")).dump() + functional_part(constants_in(node)).dump();
+    if (const Json& built = setting_of(setting_of(entry, "build_config"), "input_shape");
+        node.is_null() && std::ranges::none_of(built, &Json::is_structured)) {
+      learn_shape(inputs[0], built);
+    }
     const auto placed = placement_.find(&entry);
     const std::vector<std::size_t> held = placed == placement_.end() ? std::vector<std::size_t>() : placed->second;
     for (const std::size_t layer : held) {
       first_calls_.emplace(layer, std::ssize(model_.steps));
     }
     return with_context([&] { return "layer " + quote(layer_name_of(entry)); },
-                        [&] { return call_leaf(entry, inputs, held, 1); });
+                        [&] {
+                          const std::optional<Json> plain = as_plain_layer(entry, keywords_in(node));
+                          return call_leaf(plain ? *plain : entry, inputs, held, 1);
+                        });
   }
 
   KerasCall call_of(const Json& entry, const Values& inputs, std::size_t outer_axes = 1) const {
@@ -258,6 +281,9 @@ class FlowBuilder {
     if (is_known && class_name == "MultiHeadAttention" && (held.size() == 1 || held.size() == 4)) {
       return {call_attention(entry, inputs, held)};
     }
+    if (class_name == "Attention" && held.empty() && inputs.size() > 1) {
+      return {attend(inputs[0], inputs.back(), inputs[1])};
+    }
     if (is_known && held.size() == expected) {
       for (const std::size_t layer : held) {
         inputs = {add_layer(entry, inputs, layer)};
@@ -276,6 +302,10 @@ class FlowBuilder {
     }
     Step step = weightless_step(call_of(entry, inputs, outer_axes));
     for (const std::size_t layer : held) {
+      if (class_name == "EinsumDense") {
+        model_.layers[layer].obstacle =
+            "is an EinsumDense with another layout than a Dense has; pair its tensors, with the steps that they need";
+      }
       if (model_.layers[layer].kind == LayerKind::kTensor) {
         Step tensor{Step::Kind::kLayer, {}, model_.layers[layer].weights.at("value").shape};
         tensor.layer = layer;
@@ -336,14 +366,18 @@ class FlowBuilder {
       parts[model_.layers[layer].other_names.at(1)] = layer;
     }
     const auto project = [&](const std::string& role) { return add_layer(entry, {by_role.at(role)}, parts.at(role)); };
-    const auto multiply = [&](const Values& factors) {
-      Step step{Step::Kind::kFresh, {}, shape_of(factors[1]), "matmul"};
-      step.is_ordered = true;
-      return add(std::move(step), factors);
-    };
-    const Passed scores = multiply({project("query"), project("key")});
-    const Passed weights = add({Step::Kind::kElementwise, {}, shape_of(scores), "softmax"}, {scores});
-    return add_layer(entry, {multiply({weights, project("value")})}, parts.at("output"));
+    const Values projected = {project("query"), project("key"), project("value")};
+    return add_layer(entry, {attend(projected[0], projected[1], projected[2])}, parts.at("output"));
+  }
+
+  Passed attend(const Passed& query, const Passed& key, const Passed& value) {
+    Shape shape = shape_of(query);
+    shape.resize(std::max<std::size_t>(shape.size(), 1));
+    shape.back() = shape_of(value).empty() ? 1 : shape_of(value).back();
+    Step product{Step::Kind::kFresh, {}, shape, "matmul"};
+    product.is_ordered = true;
+    const Passed scores = add(product, {query, key});
+    return add(product, {add({Step::Kind::kElementwise, {}, shape, "softmax"}, {scores}), value});
   }
 
   Model& model_;

@@ -47,11 +47,15 @@ void unwrap_tuples(nlohmann::json& value) {
   }
 }
 
+/// Whether it is the name of a layer, the number of a call and that of an output.
+bool is_history(const nlohmann::json& list) {
+  return list.is_array() && list.size() >= 3 && list[0].is_string() && list[1].is_number_unsigned();
+}
+
+bool names_mask(const std::string& keyword) { return keyword.find("mask") != std::string::npos; }
+
 void collect_references(const nlohmann::json& value, const std::string& keyword, std::vector<TensorReference>& found) {
-  const auto is_history = [](const nlohmann::json& list) {
-    return list.is_array() && list.size() >= 3 && list[0].is_string() && list[1].is_number_unsigned();
-  };
-  if (keyword.find("mask") != std::string::npos && !found.empty()) {
+  if (names_mask(keyword) && !found.empty()) {
     return;
   }
   const nlohmann::json& config = setting_of(value, "config");
@@ -119,6 +123,29 @@ std::vector<TensorReference> references_in(const nlohmann::json& node) {
   std::vector<TensorReference> found;
   collect_references(node, "", found);
   return found;
+}
+
+nlohmann::json constants_in(nlohmann::json node) {
+  if (is_history(setting_of(setting_of(node, "config"), "keras_history"))) {
+    return nullptr;
+  }
+  if (is_history(node)) {
+    return node.size() > 3 ? constants_in(std::move(node[3])) : nullptr;
+  }
+  for (auto member = node.begin(); node.is_structured() && member != node.end(); ++member) {
+    if (!node.is_object() || !names_mask(member.key())) {
+      *member = constants_in(std::move(*member));
+    }
+  }
+  return node;
+}
+
+const nlohmann::json& keywords_in(const nlohmann::json& node) {
+  static const nlohmann::json none;
+  if (is_history(node)) {
+    return node.size() > 3 ? node[3] : none;
+  }
+  return node.is_array() && !node.empty() ? keywords_in(node[0]) : none;
 }
 
 }  // namespace tensorkeep::port

@@ -42,4 +42,10 @@ struct TensorReference {
 /// The tensors that one call takes, or that a model lists as its inputs or outputs, in order and without masks.
 std::vector<TensorReference> references_in(const nlohmann::json& node);
 
+/// The arguments of one call with null for each of those tensors, which leaves its constants and its masks.
+nlohmann::json constants_in(nlohmann::json node);
+
+/// The arguments that Keras 2 lists after the first tensor of a call; null if there are none.
+const nlohmann::json& keywords_in(const nlohmann::json& node);
+
 }  // namespace tensorkeep::port

@@ -1,5 +1,7 @@
 #include "tools/port/keras_placement.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "tools/port/keras_json.h"
@@ -16,12 +18,20 @@ struct ConfigLeaf {
 using LeavesByName = std::multimap<std::string, ConfigLeaf, std::less<>>;
 
 void collect_leaves(const nlohmann::json& layers, std::vector<std::string>& path, LeavesByName& leaves) {
+  std::map<std::string, int> namesakes;
   for (const nlohmann::json& entry : layers) {
+    const std::string class_name = entry.value("class_name", "");
+    const int earlier = namesakes[class_name]++;
     path.push_back(layer_name_of(entry));
     if (const nlohmann::json* inner = sublayers_of(entry)) {
       collect_leaves(*inner, path, leaves);
     } else {
       leaves.emplace(path.back(), ConfigLeaf{&entry, path});
+      // A class whose constructor takes no name has none in its config. See Annotations::Layer::holders.
+      if (!setting_of(entry, "config").contains("name")) {
+        path.back() = earlier == 0 ? '/' + class_name : fmt::format("/{}_{}", class_name, earlier);
+        leaves.emplace(path.back(), ConfigLeaf{&entry, path});
+      }
     }
     path.pop_back();
   }

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <set>
 
 #include "tensorkeep/error.h"
 #include "tools/port/keras_json.h"
@@ -131,6 +133,61 @@ Step permuting_step(const KerasCall& call, std::size_t kept, const Shape& order,
   return step;
 }
 
+/// Whether a setting is a number or a list of them, and not a tensor.
+bool has_only_numbers(const nlohmann::json& setting) {
+  return !setting.empty() && std::ranges::all_of(setting, &nlohmann::json::is_number_integer);
+}
+
+/// For a reduction, a squeeze or an expansion. Nothing if its axes are not known.
+std::optional<Step> axis_step(const KerasCall& call) {
+  const nlohmann::json& setting = setting_of(call.config, "axis");
+  if (!has_only_numbers(setting)) {
+    return std::nullopt;
+  }
+  Step step = step_on_axes(Step::Kind::kAxes, call);
+  const bool expands = call.class_name == "ExpandDims";
+  std::set<std::size_t> axes;
+  for (const std::int64_t number : numbers_of(setting, setting.size(), 0)) {
+    const std::optional<std::size_t> axis = resolve_axis(number, step.shape.size() + (expands ? setting.size() : 0));
+    if (!axis || !axes.insert(*axis).second) {
+      return std::nullopt;
+    }
+  }
+  std::size_t removed = 0;
+  for (const std::size_t axis : axes) {
+    if (expands) {
+      step.kind = Step::Kind::kReshape;
+      step.shape.insert(step.shape.begin() + axis, 1);
+    } else if (setting_of(call.config, "keepdims") == true) {
+      step.shape[axis] = 1;
+    } else {
+      step.shape.erase(step.shape.begin() + (axis - removed));
+      step.axes.erase(step.axes.begin() + (axis - removed++));
+    }
+  }
+  return step;
+}
+
+/// For a layer that gives an image of a fixed size.
+Step resizing_step(const KerasCall& call) {
+  Step step = step_on_image(Step::Kind::kResample, call, 2);
+  step.window.reset();
+  const std::size_t first = step.shape.size() - (step.axis == -1 ? 3 : 2);
+  step.shape[first] = positive_numbers(setting_of(call.config, "height"), 1)[0];
+  step.shape[first + 1] = positive_numbers(setting_of(call.config, "width"), 1)[0];
+  return step;
+}
+
+/// Whether the equation of an EinsumDense is like "abc,cd->abd", and any bias is on the last axis.
+bool is_dense_equation(const nlohmann::json& config) {
+  static const RE2 form(R"((.*)(\w),(\w)(\w)->(.*))");
+  std::array<std::string, 5> parts;
+  auto& [outer, given, taken, made, result] = parts;
+  const nlohmann::json& bias = setting_of(config, "bias_axes");
+  return RE2::FullMatch(config.value("equation", ""), form, &outer, &given, &taken, &made, &result) && given == taken &&
+         result == outer + made && outer.find(made) == std::string::npos && (bias.is_null() || bias == made);
+}
+
 Step concatenating_step(const KerasCall& call) {
   Step step{Step::Kind::kConcatenate, {}, call.shapes[0], call.class_name};
   step.axis = numbers_of(setting_of(call.config, "axis"), 1, -1)[0];
@@ -207,7 +264,30 @@ Step recurrent_step(const KerasCall& call, Layer& layer) {
 
 }  // namespace
 
+std::optional<nlohmann::json> as_plain_layer(const nlohmann::json& entry, const nlohmann::json& keywords) {
+  // By function: the class, the argument that has to be constant, and the setting that it becomes.
+  static const std::map<std::string, std::array<const char*, 3>> functions = {
+      {"reshape", {"Reshape", "shape", "newshape"}}, {"transpose", {"Transpose", "perm", "axes"}},
+      {"concat", {"Concatenate", "axis", "axis"}},   {"expand_dims", {"ExpandDims", "axis", "axis"}},
+      {"squeeze", {"Squeeze", "axis", "axis"}},      {"reduce_mean", {"Mean", "axis", "axis"}},
+      {"reduce_max", {"Max", "axis", "axis"}},       {"reduce_sum", {"Sum", "axis", "axis"}}};
+  const nlohmann::json& config = entry.at("config");
+  if (entry.at("class_name") == "EinsumDense" && is_dense_equation(config)) {
+    return nlohmann::json{{"class_name", "Dense"}, {"config", config}};
+  }
+  const std::string function = entry["class_name"] == "TFOpLambda" ? text_setting(config, "function", "") : "";
+  const auto known = functions.find(function.substr(function.rfind('.') + 1));
+  if (known == functions.end() || !has_only_numbers(setting_of(keywords, known->second[1]))) {
+    return std::nullopt;
+  }
+  const auto& [class_name, argument, setting] = known->second;
+  nlohmann::json plain = {{"class_name", class_name}, {"config", keywords}};
+  plain["config"][setting] = keywords[argument];
+  return plain;
+}
+
 Step weightless_step(const KerasCall& call) {
+  static const RE2 on_axes("Mean|Sum|Max|Min|Amax|Amin|Squeeze|ExpandDims");
   static const RE2 spatial("((?:Global)?(?:Max|Average)Pooling|UpSampling|ZeroPadding|Cropping)([123])D");
   static const RE2 commutative("Add|Multiply|Average|Maximum|Minimum|(?:__operators__|math)\\.(?:add|multiply)");
   static const RE2 elementwise(
@@ -215,6 +295,7 @@ Step weightless_step(const KerasCall& call) {
       "|"
       "gaussiannoise|rescaling|masking|identity|cast|random(?:flip|rotation|zoom|translation|contrast|brightness)|"
       "activityregularization|.*normalization|subtract|(?:true)?divide|negative|exp|square|sqrt|abs(?:olute)?|clip|"
+      "pow(?:er)?|log|sin|cos|stop_?gradient|"
       "math\\.(?:subtract|truediv)");
   const std::string& name = call.class_name;
   const auto list = [&](const char* setting) {
@@ -247,6 +328,12 @@ Step weightless_step(const KerasCall& call) {
   }
   if (name == "Concatenate") {
     return concatenating_step(call);
+  }
+  if (name == "Resizing" || name == "CenterCrop" || name == "RandomCrop") {
+    return resizing_step(call);
+  }
+  if (std::optional<Step> step = RE2::FullMatch(name, on_axes) ? axis_step(call) : std::nullopt) {
+    return *step;
   }
   const std::string function = name == "TFOpLambda" ? text_setting(call.config, "function", name) : name;
   const std::string plain = function.substr(function.rfind('.') + 1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,10 @@ struct KerasCall {
   /// The leading axes that it leaves alone: the batch, and the time within TimeDistributed.
   std::size_t outer_axes = 1;
 };
+
+/// The entry of the layer of Keras 3 that does the same as `entry`, if that is a function of TensorFlow called with
+/// `keywords`, or an EinsumDense that is a Dense.
+std::optional<nlohmann::json> as_plain_layer(const nlohmann::json& entry, const nlohmann::json& keywords);
 
 /// The step, without its inputs, for a layer that has no weights. One that is not known keeps its first input's shape.
 Step weightless_step(const KerasCall& call);

@@ -92,8 +92,11 @@ FedValue input_of(const Step& step, const std::vector<FedValue>& values) {
   }
   const bool concatenates = step.kind == Step::Kind::kConcatenate;
   const std::uint64_t operation = operation_bit(step, inputs.size());
+  // A Lambda may use its arguments in any order.
+  static const RE2 product("(?i)matmul|dot");
+  const bool is_understood = step.kind != Step::Kind::kUnknown || RE2::FullMatch(step.operation, product);
+  const bool has_place = step.is_ordered && is_understood && !concatenates && inputs.size() > 1;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const bool has_place = step.is_ordered && !concatenates && inputs.size() > 1;
     for (FedPart& part : inputs[index]) {
       for (auto& [node, operations] : part) {
         operations |= operation | (has_place ? std::uint64_t{1} << std::min(index, kOperandBits - 1) : 0);

@@ -124,6 +124,22 @@ class Matcher {
     return names;
   }
 
+  /// Whether a bare tensor is a vector, or a table such as one of positions: no two of its axes could be mixed up, and
+  /// the module only adds it to something that is no image.
+  bool has_one_layout(const Layer& stored, std::size_t partner) const {
+    Shape sizes = stored.weights.at("value").shape;
+    std::erase(sizes, 1);
+    bool is_only_added = true;
+    bool is_used = false;
+    for (const Step& step : module_.steps) {
+      if (std::ranges::any_of(step.inputs, [&](std::size_t input) { return module_.steps[input].layer == partner; })) {
+        is_used = true;
+        is_only_added = is_only_added && step.operation.ends_with("add") && step.shape.size() <= 3;
+      }
+    }
+    return is_vector(sizes) || (sizes.size() == 2 && sizes[0] != sizes[1] && is_used && is_only_added);
+  }
+
   std::optional<Doubt> doubt_of(std::size_t index, const LayerClass& found, const std::set<std::size_t>& spare) {
     const Layer& layer = source_.layers[index];
     const std::string& scope = choices_.source_scopes[index];
@@ -143,7 +159,7 @@ class Matcher {
       return Doubt{layer.name, others.empty() ? lead : listed_briefly(lead + ", not even", others),
                    names_of(candidates)};
     }
-    const std::string uncertainty = layer.kind == LayerKind::kTensor && !is_vector(layer.weights.at("value").shape)
+    const std::string uncertainty = layer.kind == LayerKind::kTensor && !has_one_layout(layer, candidates[0])
                                         ? "belongs to no known kind of layer, so its layout is not known"
                                         : layer.uncertainty;
     const std::string reason =

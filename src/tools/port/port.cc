@@ -23,9 +23,14 @@ constexpr std::size_t kMostPortedLayers = 10'000;
 
 Model describe_source(const Description& tensors, const Model& module, const IoOptions& io) {
   const auto lacks = [&](const auto& is_such) { return std::ranges::none_of(module.layers, is_such); };
-  const Grain grain{lacks([](const Layer& layer) { return layer.kind == LayerKind::kAttention; }),
-                    lacks([](const Layer& layer) { return layer.weight("backward/weight_ih") != nullptr; }) &&
-                        !lacks([](const Layer& layer) { return layer.kind == LayerKind::kRecurrent; })};
+  Grain grain{lacks([](const Layer& layer) { return layer.kind == LayerKind::kAttention; }),
+              lacks([](const Layer& layer) { return layer.weight("backward/weight_ih") != nullptr; }) &&
+                  !lacks([](const Layer& layer) { return layer.kind == LayerKind::kRecurrent; })};
+  for (const Layer& layer : module.layers) {
+    if (layer.kind == LayerKind::kTensor && !layer.is_set_aside) {
+      grain.bare_shapes.insert(layer.weights.at("value").shape);
+    }
+  }
   Model source{find_stored_layers(tensors, grain)};
   if (std::max(source.layers.size(), module.layers.size()) > kMostPortedLayers) {
     throw UnsupportedError(

@@ -121,12 +121,45 @@ Permutation answer_order(const OrderQuestion& question, const std::optional<Feat
                      "that is not known",
                      question.end, quote(question.module_layer), is_unclear_in_module ? "module" : "source"),
          {question.module_layer}});
-  } else if (is_unclear_in_module || is_unclear_in_source || (moves && !question.is_in_config)) {
+  } else if (is_unclear_in_module) {
+    findings.assumptions.push_back(
+        fmt::format("The features of the {} of {} were {}, but the module rearranges them in a way that is not known, "
+                    "so that may be wrong.",
+                    question.end, quote(question.layer), moves ? "reordered" : "left in their order"));
+  } else if (is_unclear_in_source || (moves && !question.is_in_config)) {
     findings.assumptions.push_back(
         fmt::format("The features of the {} of {} were {}, which is right if the source has its channels last there.",
                     question.end, quote(question.layer), moves ? "reordered" : "left in their order"));
   }
   return *permutation;
+}
+
+/// No weight can make up for a flat input or output that holds an image in another order on each side.
+void compare_flat_ends(const Model& source, const std::vector<FeatureOrders>& stored, const Model& module,
+                       const std::vector<FeatureOrders>& live, Findings& findings) {
+  for (std::size_t index = 0; index < source.steps.size(); ++index) {
+    const Step& end = source.steps[index];
+    const bool is_input = end.kind == Step::Kind::kInput;
+    if ((!is_input && end.kind != Step::Kind::kOutput) || end.shape.size() != 2) {
+      continue;
+    }
+    const auto other = std::ranges::find_if(module.steps, [&](const Step& step) {
+      return step.kind == end.kind && step.operation == end.operation && step.shape.size() == 2 &&
+             step.shape[1] == end.shape[1];
+    });
+    if (other == module.steps.end()) {
+      continue;
+    }
+    const auto side = is_input ? &FeatureOrders::output : &FeatureOrders::input;
+    const std::optional<FeatureOrder>& in_source = stored[source.layers.size() + index].*side;
+    const std::optional<FeatureOrder>& in_module = live[module.layers.size() + (other - module.steps.begin())].*side;
+    if (in_source && in_module && !in_source->is_lost && !in_module->is_lost &&
+        in_source->places != in_module->places) {
+      findings.assumptions.push_back(
+          fmt::format("The flat {} {} holds an image, whose values the module has in another order than the source.",
+                      is_input ? "input" : "output", quote(end.operation)));
+    }
+  }
 }
 
 }  // namespace
@@ -154,6 +187,7 @@ std::vector<Reordering> plan_reorderings(const Model& source, const Model& modul
            {question.module_layer}});
     }
   }
+  compare_flat_ends(source, stored, module, live, findings);
   return reorderings;
 }
 

@@ -27,7 +27,8 @@ Shape margins_before(const Padding& padding) {
 }
 
 std::string padding_text(const Padding& padding) {
-  return is_symmetric(padding) ? python_tuple(margins_before(padding)) : fmt::format("({})", fmt::join(padding, ", "));
+  return is_symmetric(padding) ? python_tuple(margins_before(padding))
+                               : fmt::format("({}{})", fmt::join(padding, ", "), padding.size() == 1 ? "," : "");
 }
 
 /// `a` plus `factor` times `b`.
@@ -66,6 +67,8 @@ struct Slider {
     for (; !is_transposed && before->margins.size() == step.shape.size(); before = &model.steps[before->inputs[0]]) {
       added = padding_sum(added, spatial_part(before->margins), 1);
     }
+    follows_unknown = before->kind == Step::Kind::kUnknown || before->operation.ends_with("Crop");
+    is_resized = follows_unknown && before->shape != model.steps[before->inputs[0]].shape;
     lengths = before->shape.size() == step.shape.size() ? spatial_part(before->shape) : Shape();
     while ((is_transposed || window.stride == Shape(axes, 1)) && consumers[index].size() == 1) {
       const Step& after = model.steps[index = consumers[index][0]];
@@ -85,6 +88,15 @@ struct Slider {
 
   Padding padding(bool with_crops) const {
     return padding_sum(padding_sum(window.padding, added, 1), cropped, with_crops ? 1 : 0);
+  }
+
+  /// The lengths of the input with `margins` around it.
+  Shape lengths_with(const Padding& margins) const {
+    Shape padded = lengths;
+    for (std::size_t axis = 0; axis < padded.size(); ++axis) {
+      padded[axis] += margins[axis].first + margins[axis].second;
+    }
+    return padded;
   }
 
   /// Padding at the end that no window reaches makes no difference.
@@ -111,6 +123,10 @@ struct Slider {
   Padding cropped;
   /// Of the input before any padding; none if unknown.
   Shape lengths;
+  /// Whether the step before may pad or crop by margins that are not known, as a Lambda may.
+  bool follows_unknown = false;
+  /// Whether that step is seen to change the size.
+  bool is_resized = false;
 };
 
 /// The line that gives the module's own layer `wanted`.
@@ -170,10 +186,17 @@ class SettingsComparison {
     const auto axes_of = [](const Step& step) { return step.window ? step.window->size.size() : 0; };
     const std::size_t axes = std::max(axes_of(source_.steps[stored_step]), axes_of(module_.steps[live_step]));
     const Slider stored(source_, stored_consumers_, stored_step, axes);
-    const Slider live(module_, live_consumers_, live_step, axes);
+    Slider live(module_, live_consumers_, live_step, axes);
     if (stored.window.size.size() != live.window.size.size()) {
       return;
     }
+    const bool is_unpadded = stored.padding(false) == Padding(axes);
+    // What the module pads or crops before the layer is then taken for its version of the unknown step.
+    if (stored.is_resized || (stored.follows_unknown && is_unpadded)) {
+      live.lengths = live.lengths_with(std::exchange(live.added, Padding(axes)));
+    }
+    const bool is_padded_unseen =
+        stored.is_resized && is_unpadded && stored.lengths == live.lengths_with(live.window.padding);
     const bool can_mend = !live.step.owner.empty() && live.step.window;
     for (const auto& [setting, member] : {std::pair("kernel_size", &Window::size), std::pair("stride", &Window::stride),
                                           std::pair("dilation", &Window::dilation)}) {
@@ -184,7 +207,7 @@ class SettingsComparison {
     }
     // With another stride the module's padding is judged as it will act once that is mended.
     const Slider& judge = stored.window.stride == live.window.stride ? live : stored;
-    if (!judge.acts_alike(stored.padding(false), live.padding(false)) &&
+    if (!is_padded_unseen && !judge.acts_alike(stored.padding(false), live.padding(false)) &&
         !judge.acts_alike(stored.padding(true), live.padding(true))) {
       const Padding wanted = padding_sum(stored.padding(false), live.added, -1);
       findings_.differences.push_back({name, module_name, "padding", padding_text(stored.padding(false)),

@@ -254,11 +254,13 @@ void make_layer_names_unique(std::vector<Layer>& layers) {
 
 }  // namespace
 
-std::vector<Layer> find_stored_layers(const Description& tensors, Grain grain) {
+std::vector<Layer> find_stored_layers(const Description& tensors, const Grain& grain) {
   std::vector<Layer> layers;
   for (const WeightGroup& group : find_weight_groups(tensors)) {
     Layer layer = layer_of_group(group);
-    if (layer.kind == LayerKind::kTensor) {
+    const auto is_bare = [&](const auto& variable) { return grain.bare_shapes.contains(variable.second.shape); };
+    if (layer.kind == LayerKind::kTensor ||
+        (!layer.uncertainty.empty() && std::ranges::all_of(group.variables, is_bare))) {
       append_bare_tensors(group, layers);
     } else if (layer.weight("depthwise_kernel") != nullptr) {
       append_separable_parts(std::move(layer), layers);
