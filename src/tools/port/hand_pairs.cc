@@ -96,6 +96,7 @@ void dissolve_layers(Model& model, const std::vector<HandChoices::Transfer>& tra
     const bool was_set_aside = std::exchange(layer.is_set_aside, true);
     for (const auto& [role, weight] : std::exchange(layer.weights, {})) {
       model.layers.push_back({LayerKind::kTensor, weight.name, {{"value", weight}}});
+      model.layers.back().other_names = {weight.name};
       model.layers.back().is_set_aside = was_set_aside || role == "num_batches_tracked";
     }
   }
