@@ -1,5 +1,6 @@
 #include "tensorkeep/convert.h"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -51,7 +52,7 @@ TEST(Rules, AQuotedNameStandsForJustItself) {
   for (const char* name :
        {"a b\t", "#a", "{n}", "}{", "a|b", "\\d\\", "->", "<->", "(drop)", "(none)", "optional", "é,ü"}) {
     const std::string word = quote_rule_name(name);
-    const std::vector<Rule> rules = parse_rules(word + " -> " + word + " | zeros", "test", false);
+    const std::vector<Rule> rules = parse_rules(fmt::format("{0} -> {0} | zeros", word), "test", false);
     EXPECT_TRUE(rules.at(0).match(0, name)) << word;
     EXPECT_EQ(rules.at(0).targets.at(0).fill({}), name);
   }
