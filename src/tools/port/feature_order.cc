@@ -154,8 +154,10 @@ class OrderTracer {
     ValueLayout result = fresh(step, -1);
     result.is_passive = true;
     std::vector<std::vector<AxisFactors>> found(step.shape.size());
-    const std::optional<std::size_t> joined =
-        step.kind == Step::Kind::kConcatenate ? resolve_axis(step.axis, found.size()) : std::nullopt;
+    // Past the last axis if none is concatenated.
+    const std::size_t joined = step.kind == Step::Kind::kConcatenate
+                                   ? resolve_axis(step.axis, found.size()).value_or(found.size())
+                                   : found.size();
     for (const std::size_t input : step.inputs) {
       const ValueLayout& value = layouts_[input];
       result.origins.insert(value.origins.begin(), value.origins.end());
@@ -177,14 +179,14 @@ class OrderTracer {
         result.axes[index] = std::ranges::all_of(found[index], agrees) ? found[index][0] : lost_axis(step.shape[index]);
       }
     }
-    if (joined) {
-      result.axes[*joined].clear();
+    if (joined < found.size()) {
+      result.axes[joined].clear();
       const bool has_features = std::ranges::any_of(result.axes, [](const AxisFactors& axis) {
         return std::ranges::count(axis, AxisFactor::kFeatures, &AxisFactor::role) > 0;
       });
       const AxisFactors axis =
-          concatenated_axis(found[*joined], has_features ? static_cast<int>(*joined) : AxisFactor::kFeatures);
-      result.axes[*joined] = size_of(axis) == step.shape[*joined] ? axis : lost_axis(step.shape[*joined]);
+          concatenated_axis(found[joined], has_features ? static_cast<int>(joined) : AxisFactor::kFeatures);
+      result.axes[joined] = size_of(axis) == step.shape[joined] ? axis : lost_axis(step.shape[joined]);
     }
     return result;
   }
