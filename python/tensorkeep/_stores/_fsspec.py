@@ -34,7 +34,8 @@ def _status_of(info: Mapping[str, Any]) -> Status:
     if info["type"] == "directory":
         return Status(is_folder=True)
     when = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0.0)
-    by_time = f"{info['size']} {when} {info.get('unique', '')}"
+    # A driver may give one time as a number in a listing and as a date in a look.
+    by_time = f"{info['size']} {_seconds(when) or when} {info.get('unique', '')}"
     version = next((info[field] for field in _VERSION_FIELDS if info.get(field)), by_time)
     # Azure quotes an ETag in a header, but not in a listing.
     return Status(False, info["size"], _seconds(when), str(version).strip('"'))

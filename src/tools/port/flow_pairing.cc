@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "platform/fork.h"
 #include "tools/port/symmetry.h"
 
 namespace tensorkeep::port {
@@ -37,10 +38,12 @@ constexpr auto kFinerEvidence = std::to_array<std::pair<Evidence, std::string_vi
 
 /// The part of an attention or of a variational encoder that the last step of a name tells, or "".
 std::string role_in_name(const std::string& name) {
-  static const std::map<std::string, std::string> roles = {
-      {"query", "query"}, {"q", "query"},       {"key", "key"},      {"k", "key"},
-      {"value", "value"}, {"v", "value"},       {"mean", "mean"},    {"mu", "mean"},
-      {"var", "spread"},  {"logvar", "spread"}, {"sigma", "spread"}, {"std", "spread"}};
+  const auto& roles = process_wide([] {
+    return std::map<std::string, std::string>{{"query", "query"},   {"q", "query"},      {"key", "key"},
+                                              {"k", "key"},         {"value", "value"},  {"v", "value"},
+                                              {"mean", "mean"},     {"mu", "mean"},      {"var", "spread"},
+                                              {"logvar", "spread"}, {"sigma", "spread"}, {"std", "spread"}};
+  });
   for (const std::string& word : name_words(name.substr(name.find_last_of("./") + 1))) {
     if (const auto role = roles.find(word); role != roles.end()) {
       return role->second;

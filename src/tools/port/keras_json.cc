@@ -5,6 +5,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "codec/saved_model.h"
 #include "core/errors.h"
+#include "platform/fork.h"
 #include "storage/files.h"
 #include "storage/paths.h"
 #include "tools/common/python_json.h"
@@ -15,6 +16,10 @@ namespace {
 
 constexpr std::uint64_t kLargestKerasMetadata = std::uint64_t{1} << 30U;
 constexpr std::int64_t kLargestSetting = std::int64_t{1} << 24U;
+
+const nlohmann::json& null_json() {
+  return process_wide([] { return nlohmann::json(); });
+}
 
 std::string stored_keras_json(const Reader& reader, const IoOptions& io) {
   if (const Annotations* annotations = OpenCheckpoint::of(reader).source().annotations();
@@ -115,8 +120,7 @@ Shape numbers_of(const nlohmann::json& setting, std::size_t count, std::int64_t 
 }
 
 const nlohmann::json& setting_of(const nlohmann::json& object, const std::string& name) {
-  static const nlohmann::json absent;
-  return object.contains(name) ? object[name] : absent;
+  return object.contains(name) ? object[name] : null_json();
 }
 
 std::vector<TensorReference> references_in(const nlohmann::json& node) {
@@ -141,11 +145,10 @@ nlohmann::json constants_in(nlohmann::json node) {
 }
 
 const nlohmann::json& keywords_in(const nlohmann::json& node) {
-  static const nlohmann::json none;
   if (is_history(node)) {
-    return node.size() > 3 ? node[3] : none;
+    return node.size() > 3 ? node[3] : null_json();
   }
-  return node.is_array() && !node.empty() ? keywords_in(node[0]) : none;
+  return node.is_array() && !node.empty() ? keywords_in(node[0]) : null_json();
 }
 
 }  // namespace tensorkeep::port

@@ -1,13 +1,14 @@
 #include "tools/port/keras_steps.h"
 
 #include <fmt/core.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
 #include <map>
 #include <set>
 
+#include "core/static_regex.h"
+#include "platform/fork.h"
 #include "tensorkeep/error.h"
 #include "tools/port/keras_json.h"
 
@@ -180,12 +181,13 @@ Step resizing_step(const KerasCall& call) {
 
 /// Whether the equation of an EinsumDense is like "abc,cd->abd", and any bias is on the last axis.
 bool is_dense_equation(const nlohmann::json& config) {
-  static const RE2 form(R"((.*)(\w),(\w)(\w)->(.*))");
+  static constinit StaticRegex form(R"((.*)(\w),(\w)(\w)->(.*))");
   std::array<std::string, 5> parts;
   auto& [outer, given, taken, made, result] = parts;
   const nlohmann::json& bias = setting_of(config, "bias_axes");
-  return RE2::FullMatch(config.value("equation", ""), form, &outer, &given, &taken, &made, &result) && given == taken &&
-         result == outer + made && outer.find(made) == std::string::npos && (bias.is_null() || bias == made);
+  return RE2::FullMatch(config.value("equation", ""), *form, &outer, &given, &taken, &made, &result) &&
+         given == taken && result == outer + made && outer.find(made) == std::string::npos &&
+         (bias.is_null() || bias == made);
 }
 
 Step concatenating_step(const KerasCall& call) {
@@ -266,11 +268,13 @@ Step recurrent_step(const KerasCall& call, Layer& layer) {
 
 std::optional<nlohmann::json> as_plain_layer(const nlohmann::json& entry, const nlohmann::json& keywords) {
   // By function: the class, the argument that has to be constant, and the setting that it becomes.
-  static const std::map<std::string, std::array<const char*, 3>> functions = {
-      {"reshape", {"Reshape", "shape", "newshape"}}, {"transpose", {"Transpose", "perm", "axes"}},
-      {"concat", {"Concatenate", "axis", "axis"}},   {"expand_dims", {"ExpandDims", "axis", "axis"}},
-      {"squeeze", {"Squeeze", "axis", "axis"}},      {"reduce_mean", {"Mean", "axis", "axis"}},
-      {"reduce_max", {"Max", "axis", "axis"}},       {"reduce_sum", {"Sum", "axis", "axis"}}};
+  const auto& functions = process_wide([] {
+    return std::map<std::string, std::array<const char*, 3>>{
+        {"reshape", {"Reshape", "shape", "newshape"}}, {"transpose", {"Transpose", "perm", "axes"}},
+        {"concat", {"Concatenate", "axis", "axis"}},   {"expand_dims", {"ExpandDims", "axis", "axis"}},
+        {"squeeze", {"Squeeze", "axis", "axis"}},      {"reduce_mean", {"Mean", "axis", "axis"}},
+        {"reduce_max", {"Max", "axis", "axis"}},       {"reduce_sum", {"Sum", "axis", "axis"}}};
+  });
   const nlohmann::json& config = entry.at("config");
   if (entry.at("class_name") == "EinsumDense" && is_dense_equation(config)) {
     return nlohmann::json{{"class_name", "Dense"}, {"config", config}};
@@ -287,10 +291,11 @@ std::optional<nlohmann::json> as_plain_layer(const nlohmann::json& entry, const 
 }
 
 Step weightless_step(const KerasCall& call) {
-  static const RE2 on_axes("Mean|Sum|Max|Min|Amax|Amin|Squeeze|ExpandDims");
-  static const RE2 spatial("((?:Global)?(?:Max|Average)Pooling|UpSampling|ZeroPadding|Cropping)([123])D");
-  static const RE2 commutative("Add|Multiply|Average|Maximum|Minimum|(?:__operators__|math)\\.(?:add|multiply)");
-  static const RE2 elementwise(
+  static constinit StaticRegex on_axes("Mean|Sum|Max|Min|Amax|Amin|Squeeze|ExpandDims");
+  static constinit StaticRegex spatial("((?:Global)?(?:Max|Average)Pooling|UpSampling|ZeroPadding|Cropping)([123])D");
+  static constinit StaticRegex commutative(
+      "Add|Multiply|Average|Maximum|Minimum|(?:__operators__|math)\\.(?:add|multiply)");
+  static constinit StaticRegex elementwise(
       "(?i)activation|.*relu.?|elu|selu|gelu|silu|swish|(?:hard|log)?(?:sigmoid|softmax|silu)|softplus|tanh|.*dropout.*"
       "|"
       "gaussiannoise|rescaling|masking|identity|cast|random(?:flip|rotation|zoom|translation|contrast|brightness)|"
@@ -303,7 +308,7 @@ Step weightless_step(const KerasCall& call) {
   };
   std::string family;
   std::size_t count = 0;
-  if (RE2::FullMatch(name, spatial, &family, &count)) {
+  if (RE2::FullMatch(name, *spatial, &family, &count)) {
     return family == "ZeroPadding" || family == "Cropping" ? margin_step(call, count, family == "Cropping")
                                                            : resampling_step(call, count, family);
   }
@@ -332,13 +337,13 @@ Step weightless_step(const KerasCall& call) {
   if (name == "Resizing" || name == "CenterCrop" || name == "RandomCrop") {
     return resizing_step(call);
   }
-  if (std::optional<Step> step = RE2::FullMatch(name, on_axes) ? axis_step(call) : std::nullopt) {
+  if (std::optional<Step> step = RE2::FullMatch(name, *on_axes) ? axis_step(call) : std::nullopt) {
     return *step;
   }
   const std::string function = name == "TFOpLambda" ? text_setting(call.config, "function", name) : name;
   const std::string plain = function.substr(function.rfind('.') + 1);
-  const bool is_commutative = RE2::FullMatch(function, commutative);
-  if (is_commutative || RE2::FullMatch(function, elementwise) || RE2::FullMatch(plain, elementwise)) {
+  const bool is_commutative = RE2::FullMatch(function, *commutative);
+  if (is_commutative || RE2::FullMatch(function, *elementwise) || RE2::FullMatch(plain, *elementwise)) {
     const bool is_relu6 = name == "ReLU" && setting_of(call.config, "max_value") == 6;
     return elementwise_step(call, is_relu6 ? "relu6" : text_setting(call.config, "activation", plain), !is_commutative);
   }
@@ -349,15 +354,16 @@ Step weightless_step(const KerasCall& call) {
 
 bool is_class_of(const std::string& class_name, LayerKind kind) {
   // In the order of the kinds.
-  static const std::array<RE2, 8> classes = {"Dense|MultiHeadAttention",
-                                             "(?:Depthwise|Separable)?Conv[123]D(?:Transpose)?",
-                                             "Embedding",
-                                             "(?:Sync)?BatchNormalization(?:V[12])?",
-                                             "(?:Layer|Group|Instance|RMS)Normalization",
-                                             "PReLU",
-                                             "(?:SimpleRNN|LSTM|GRU)(?:Cell)?",
-                                             "MultiHeadAttention"};
-  return kind != LayerKind::kTensor && RE2::FullMatch(class_name, classes.at(static_cast<std::size_t>(kind)));
+  static constinit std::array<StaticRegex, 8> classes = {
+      StaticRegex("Dense|MultiHeadAttention"),
+      StaticRegex("(?:Depthwise|Separable)?Conv[123]D(?:Transpose)?"),
+      StaticRegex("Embedding"),
+      StaticRegex("(?:Sync)?BatchNormalization(?:V[12])?"),
+      StaticRegex("(?:Layer|Group|Instance|RMS)Normalization"),
+      StaticRegex("PReLU"),
+      StaticRegex("(?:SimpleRNN|LSTM|GRU)(?:Cell)?"),
+      StaticRegex("MultiHeadAttention")};
+  return kind != LayerKind::kTensor && RE2::FullMatch(class_name, *classes.at(static_cast<std::size_t>(kind)));
 }
 
 Step layer_step(const KerasCall& call, Layer& layer) {

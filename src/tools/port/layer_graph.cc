@@ -1,10 +1,11 @@
 #include "tools/port/layer_graph.h"
 
 #include <fmt/ranges.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
+
+#include "core/static_regex.h"
 
 namespace tensorkeep::port {
 namespace {
@@ -18,27 +19,27 @@ constexpr std::size_t kOperandBits = 3;
 
 std::uint64_t operation_bit(const Step& step, std::size_t fed_inputs) {
   // The first two count only where they join values. Each has the spellings of both frameworks, as by name_words.
-  static const std::array<RE2, 18> operations = {"[ir]?add|average",
-                                                 "[ir]?mul|multiply",
-                                                 "maximum",
-                                                 "minimum",
-                                                 "relu",
-                                                 "relu6|hardtanh",
-                                                 "leakyrelu",
-                                                 "elu",
-                                                 "selu",
-                                                 "gelu",
-                                                 "silu|swish",
-                                                 "hards(?:ilu|wish)",
-                                                 "sigmoid",
-                                                 "tanh",
-                                                 "softplus",
-                                                 "softmax",
-                                                 ".*max.*pool.*|a?max",
-                                                 ".*(?:avg|average).*pool.*|mean"};
+  static constinit std::array<StaticRegex, 18> operations = {StaticRegex("[ir]?add|average"),
+                                                             StaticRegex("[ir]?mul|multiply"),
+                                                             StaticRegex("maximum"),
+                                                             StaticRegex("minimum"),
+                                                             StaticRegex("relu"),
+                                                             StaticRegex("relu6|hardtanh"),
+                                                             StaticRegex("leakyrelu"),
+                                                             StaticRegex("elu"),
+                                                             StaticRegex("selu"),
+                                                             StaticRegex("gelu"),
+                                                             StaticRegex("silu|swish"),
+                                                             StaticRegex("hards(?:ilu|wish)"),
+                                                             StaticRegex("sigmoid"),
+                                                             StaticRegex("tanh"),
+                                                             StaticRegex("softplus"),
+                                                             StaticRegex("softmax"),
+                                                             StaticRegex(".*max.*pool.*|a?max"),
+                                                             StaticRegex(".*(?:avg|average).*pool.*|mean")};
   const std::string plain = fmt::format("{}", fmt::join(name_words(step.operation), ""));
   for (std::size_t index = fed_inputs > 1 ? 0 : 2; !step.layer && index < operations.size(); ++index) {
-    if (RE2::FullMatch(plain, operations[index])) {
+    if (RE2::FullMatch(plain, *operations[index])) {
       return std::uint64_t{1} << (kOperandBits + index);
     }
   }
@@ -93,8 +94,8 @@ FedValue input_of(const Step& step, const std::vector<FedValue>& values) {
   const bool concatenates = step.kind == Step::Kind::kConcatenate;
   const std::uint64_t operation = operation_bit(step, inputs.size());
   // A Lambda may use its arguments in any order.
-  static const RE2 product("(?i)matmul|dot");
-  const bool is_understood = step.kind != Step::Kind::kUnknown || RE2::FullMatch(step.operation, product);
+  static constinit StaticRegex product("(?i)matmul|dot");
+  const bool is_understood = step.kind != Step::Kind::kUnknown || RE2::FullMatch(step.operation, *product);
   const bool has_place = step.is_ordered && is_understood && !concatenates && inputs.size() > 1;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     for (FedPart& part : inputs[index]) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "platform/fork.h"
 #include "storage/paths.h"
 #include "tools/port/weight_groups.h"
 
@@ -35,30 +36,34 @@ constexpr auto kVariablePatterns = std::to_array<VariablePattern>({
 
 /// The names that TF-Slim and a few layers of Keras use instead.
 std::string keras_role(const std::string& variable) {
-  static const std::map<std::string, std::string> synonyms = {{"weights", "kernel"},
-                                                              {"biases", "bias"},
-                                                              {"depthwise_weights", "depthwise_kernel"},
-                                                              {"pointwise_weights", "pointwise_kernel"},
-                                                              {"scale", "gamma"}};
+  const auto& synonyms = process_wide([] {
+    return std::map<std::string, std::string>{{"weights", "kernel"},
+                                              {"biases", "bias"},
+                                              {"depthwise_weights", "depthwise_kernel"},
+                                              {"pointwise_weights", "pointwise_kernel"},
+                                              {"scale", "gamma"}};
+  });
   const auto found = synonyms.find(variable);
   return found == synonyms.end() ? variable : found->second;
 }
 
 /// What variables that have only numbers would be called if their layer were one of Keras' own.
 std::vector<std::string_view> likely_roles(const WeightGroup& group) {
-  static const std::map<std::string, std::string_view> by_ranks = {{"2", "kernel"},
-                                                                   {"21", "kernel bias"},
-                                                                   {"3", "kernel"},
-                                                                   {"31", "kernel bias"},
-                                                                   {"32", "kernel bias"},
-                                                                   {"4", "kernel"},
-                                                                   {"41", "kernel bias"},
-                                                                   {"5", "kernel"},
-                                                                   {"51", "kernel bias"},
-                                                                   {"11", "gamma beta"},
-                                                                   {"1111", "gamma beta moving_mean moving_variance"},
-                                                                   {"221", "kernel recurrent_kernel bias"},
-                                                                   {"222", "kernel recurrent_kernel bias"}};
+  const auto& by_ranks = process_wide([] {
+    return std::map<std::string, std::string_view>{{"2", "kernel"},
+                                                   {"21", "kernel bias"},
+                                                   {"3", "kernel"},
+                                                   {"31", "kernel bias"},
+                                                   {"32", "kernel bias"},
+                                                   {"4", "kernel"},
+                                                   {"41", "kernel bias"},
+                                                   {"5", "kernel"},
+                                                   {"51", "kernel bias"},
+                                                   {"11", "gamma beta"},
+                                                   {"1111", "gamma beta moving_mean moving_variance"},
+                                                   {"221", "kernel recurrent_kernel bias"},
+                                                   {"222", "kernel recurrent_kernel bias"}};
+  });
   std::string ranks;
   for (const auto& [variable, weight] : group.variables) {
     ranks += variable == std::to_string(ranks.size()) ? std::to_string(weight.shape.size()) : "?";

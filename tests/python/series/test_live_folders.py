@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -50,8 +51,9 @@ def test_verify_and_a_resume_look_again_when_retention_overtakes_them(tmp_path):
             assert set(numbers([evaluator.restore_or_initialize()])) == values(evaluator)
 
 
-@pytest.mark.filterwarnings("ignore:the old checkpoint.*could not be deleted")
 def test_a_pin_that_has_returned_is_never_overtaken(tmp_path):
+    # As a mark, this would lose against that of the module.
+    warnings.filterwarnings("ignore", "the old checkpoint.*could not be deleted")
     pinned = set()
     with running_job(tmp_path):
         evaluator = manage(tmp_path)
@@ -128,7 +130,6 @@ def test_a_failed_deletion_is_tried_until_it_succeeds(tmp_path):
     assert (on_disk(tmp_path), list(tmp_path.glob("*.tk-*"))) == ([5], [])
 
 
-@pytest.mark.filterwarnings("ignore::tensorkeep.CheckpointWarning")
 def test_a_failed_background_save_is_raised_before_the_next_is_due(tmp_path):
     failures = [OSError("disk")]
 

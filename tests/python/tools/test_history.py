@@ -48,7 +48,7 @@ def test_a_managed_run_is_listed_with_and_without_its_state_file(command, tmp_pa
             os.remove(tmp_path / "checkpoint")
     first = json.loads(command("history", tmp_path, "--json").stdout)["checkpoints"][0]
     expected = {"path": paths[0], "step": 9, "time": entries[0].time, "bytes": entries[0].nbytes, "metric": 1 / 9}
-    assert first == expected | {"pinned": False, "metadata": None}
+    assert first == expected | {"pinned": False, "metadata": None, "own_bytes": first["bytes"], "shared_bytes": 0}
     rows = [line.split() for line in command("history", tmp_path).stdout.splitlines()[1:]]
     assert [(row[0], row[-1]) for row in rows] == [("ckpt-9", "0.111111"), ("ckpt-10", "pinned"), ("ckpt-100", "0.01")]
 

@@ -131,7 +131,6 @@ def test_an_export_and_a_mean_hold_each_weight_once(made, tmp_path):
     assert tk.list_tensors(mean, roles=True).by_role["weights"].tensors == len(weights)
 
 
-@pytest.mark.filterwarnings("ignore::tensorkeep.CheckpointWarning")
 @pytest.mark.parametrize(
     "options", [{"cast": "float16"}, {"transpose": ".*(kernel|out)"}, {"exclude": ".*(kernel|out)"}]
 )
