@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "codec/state_file.h"
 #include "core/errors.h"
@@ -124,9 +125,15 @@ class Locator {
     }
     std::optional<Location> found;
     try {
-      const std::optional<std::string> latest =
-          train::latest_checkpoint(folder, {.io = io_, .latest_filename = std::string(state_name)});
-      found = latest ? find_saved_at(storage_, *latest) : find_without_state(folder);
+      // A running job may replace the latest just after it is named.
+      for (std::optional<std::string> gone; !found;) {
+        const std::optional<std::string> latest =
+            train::latest_checkpoint(folder, {.io = io_, .latest_filename = std::string(state_name)});
+        found = latest ? find_saved_at(storage_, *latest) : find_without_state(folder);
+        if (!latest || std::exchange(gone, latest) == latest) {
+          break;
+        }
+      }
     } catch (const CorruptError& error) {
       found = despite_damaged_state(folder, state_file, error);
     }
