@@ -106,7 +106,7 @@ void OutputBuilder::add(std::span<const std::size_t> group, std::vector<RuleStep
     name = shares ? name : name_for(plan_.inputs[group[0]], name);
     ConvertOutput& output = plan_.outputs.emplace_back(common);
     output.is_renamed = name.has_value();
-    output.written.name = name                        ? std::move(*name)
+    output.written.name = name                        ? *name
                           : plan_.uses_readable_names ? plan_.tensors.name(output.tensor.value())
                                                       : plan_.tensors.info(output.tensor.value()).name;
     output.written.dtype = values[part]->dtype();
