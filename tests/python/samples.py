@@ -65,3 +65,9 @@ def tf_restore(tf, prefix, name, dtype, shape_and_slice=""):
 
 def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def assert_same_arrays(found, expected):
+    assert sorted(found) == sorted(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(found[name], array, strict=True, err_msg=name)

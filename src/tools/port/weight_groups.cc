@@ -1,11 +1,11 @@
 #include "tools/port/weight_groups.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <tuple>
 
 #include "checkpoint/open_checkpoint.h"
+#include "core/integers.h"
 #include "core/text.h"
 
 namespace tensorkeep::port {
@@ -18,12 +18,6 @@ std::pair<std::string, std::string> scope_and_variable(std::string_view name) {
   std::string_view variable = name.substr(slash + 1);
   variable.remove_prefix(variable.starts_with('_') ? 1 : 0);
   return {std::string(slash == std::string_view::npos ? "" : name.substr(0, slash)), std::string(variable)};
-}
-
-std::optional<std::int64_t> list_index(std::string_view text) {
-  std::int64_t index = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(index) : std::nullopt;
 }
 
 /// The first step of a scope that is not the default name of a Sequential model.
@@ -58,9 +52,9 @@ std::vector<std::int64_t> position_on_route(std::span<const std::string_view> st
   for (std::size_t at = 0; at < steps.size(); ++at) {
     std::optional<std::int64_t> index;
     if (steps[at].starts_with(kKeras2Layer)) {
-      index = list_index(steps[at].substr(kKeras2Layer.size()));
+      index = parse_integer<std::int64_t>(steps[at].substr(kKeras2Layer.size()));
     } else if (steps[at] == "_operations" && at + 1 < steps.size()) {
-      index = list_index(steps[++at]);
+      index = parse_integer<std::int64_t>(steps[++at]);
     }
     if (index) {
       position.push_back(*index);
@@ -126,7 +120,7 @@ std::vector<WeightGroup> groups_of_objects(const Description& tensors) {
     const auto [parent, edge] = scope_and_variable(unescaped_path(route));
     const std::string own = place == nullptr ? "" : place->own_name;
     const bool has_scope = own.find('/') != std::string::npos;
-    const bool is_listed = has_scope && (place->is_listed || list_index(edge));
+    const bool is_listed = has_scope && (place->is_listed || parse_integer<std::int64_t>(edge));
     is_one_list = is_one_list && is_listed && parent == "variables";
     WeightGroup& group = collector.add(tensor, is_listed ? scope_and_variable(own).first : parent,
                                        has_scope ? own : unescaped_path(route));

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,19 +20,12 @@ import pytest
 import rank_scripts
 import tensorkeep as tk
 from launchers import mpirun
-from s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, S3Server, free_ports
+from s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, free_ports
 from tensorkeep import _native
 from tensorkeep._stores import _s3, _s3_slot, _s3_upload
 from tensorkeep._stores._store import MOST_PARTS
 
 MIB = 1 << 20
-
-
-@pytest.fixture(scope="module")
-def s3(require, tmp_path_factory):
-    require(shutil.which("weed"), "SeaweedFS")
-    with S3Server(tmp_path_factory.mktemp("s3")).in_use() as server:
-        yield server
 
 
 @pytest.fixture

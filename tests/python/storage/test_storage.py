@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import random
-import shutil
 import time
 import uuid
 
@@ -11,15 +10,8 @@ import pytest
 
 import tensorkeep as tk
 from gcs_emulator import gcs_emulator
-from s3_server import BUCKET, S3Server
+from s3_server import BUCKET
 from tensorkeep import _native
-
-
-@pytest.fixture(scope="module")
-def s3(require, tmp_path_factory):
-    require(shutil.which("weed"), "SeaweedFS")
-    with S3Server(tmp_path_factory.mktemp("s3")).in_use() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

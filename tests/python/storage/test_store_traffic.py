@@ -1,7 +1,6 @@
 """What a run costs on S3, counted at a proxy before a real server: requests, downloaded bytes and waiting."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,17 +12,10 @@ import pytest
 
 import tensorkeep as tk
 from link_proxy import LinkProxy, s3_through
-from s3_server import BUCKET, S3Server
+from s3_server import BUCKET
 
 MIB = 1 << 20
 MOST_REQUESTS = 20
-
-
-@pytest.fixture(scope="module")
-def s3(require, tmp_path_factory):
-    require(shutil.which("weed"), "SeaweedFS")
-    with S3Server(tmp_path_factory.mktemp("s3")).in_use() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

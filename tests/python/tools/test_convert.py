@@ -15,6 +15,7 @@ import pytest
 import safetensors.numpy
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorkeep.CheckpointWarning")
 
@@ -23,26 +24,6 @@ CASES = sorted(path.parent.name for path in (Path(__file__).parents[2] / "fixtur
 
 def numbers(*shape, dtype=np.float32):
     return np.arange(np.prod(shape, dtype=int), dtype=dtype).reshape(shape)
-
-
-def assert_same(found, expected):
-    assert sorted(found) == sorted(expected)
-    for name, array in expected.items():
-        np.testing.assert_array_equal(found[name], array, strict=True, err_msg=name)
-
-
-@pytest.fixture
-def converted(tmp_path):
-    """Saves arrays, converts them and loads the result. `rules` is the text of a rules file."""
-
-    def run(arrays, rules=None, **options):
-        if rules is not None:
-            options["rules"] = tmp_path / "my.rules"
-            options["rules"].write_bytes(rules if isinstance(rules, bytes) else rules.encode())
-        tk.save(tmp_path / "source", arrays, durable=False)
-        return tk.load(tk.convert(tmp_path / "source", tmp_path / "result", force=True, durable=False, **options).path)
-
-    return run
 
 
 def digest(array):
@@ -81,7 +62,7 @@ def test_tensorflow_reads_the_result(tf, tmp_path, options):
     arrays = {"a": numbers(5, 7), "b": numbers(9, dtype=np.int64), "c": numbers(2, 2, dtype=np.float64)}
     safetensors.numpy.save_file(arrays, tmp_path / "source.safetensors")
     reader = tf.train.load_checkpoint(tk.convert(tmp_path / "source.safetensors", tmp_path / "out/m", **options).path)
-    assert_same({name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}, arrays)
+    assert_same_arrays({name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}, arrays)
     data_files = [path for path in (tmp_path / "out").iterdir() if path.suffix != ".index"]
     assert len(data_files) == options.get("shards", 1) or "max_shard_bytes" in options
     assert all(path.stat().st_size <= options.get("max_shard_bytes", 1000) + 8 for path in data_files)
@@ -130,7 +111,9 @@ def test_patterns_match_whole_source_names(converted):
         cast="float16",
     )
     expected = {"w": numbers(2, 3).T, "b.kernel_2": numbers(2, 3), "b.größe": numbers(2, 1, 3).T}
-    assert_same(found, {name: array.astype(np.float16) for name, array in expected.items()} | {"b.step": np.array(7)})
+    assert_same_arrays(
+        found, {name: array.astype(np.float16) for name, array in expected.items()} | {"b.step": np.array(7)}
+    )
 
 
 @pytest.mark.parametrize(
@@ -228,8 +211,10 @@ def test_strip_optimizer_knows_slots_from_layers(converted):
 def test_moving_averages_are_mentioned_and_can_be_promoted(converted):
     arrays = {"w": numbers(2), "w/ExponentialMovingAverage": numbers(2) + 5, "b": numbers(1)}
     with pytest.warns(tk.CheckpointWarning, match="moving average for 1 weight.*--promote-averages"):
-        assert_same(converted(arrays), arrays)
-    assert_same(converted(arrays, promote_averages=True, include=["w", "b"]), {"w": numbers(2) + 5, "b": numbers(1)})
+        assert_same_arrays(converted(arrays), arrays)
+    assert_same_arrays(
+        converted(arrays, promote_averages=True, include=["w", "b"]), {"w": numbers(2) + 5, "b": numbers(1)}
+    )
 
 
 SMALL_FLOATS = [np.dtype(np.float16)] + [
@@ -302,7 +287,7 @@ def test_integers_are_rounded_and_clamped(converted, dtype):
         assert [int(value) for value in found] == [min(max(round(value), low), high) for value in exact[name]]
     own = {"w": arrays[str(dtype)]}
     for wide in ("float32", "float64", "complex128", "bool"):
-        assert_same(converted(own, f"w -> w | cast {wide}"), {"w": own["w"].astype(wide)})
+        assert_same_arrays(converted(own, f"w -> w | cast {wide}"), {"w": own["w"].astype(wide)})
 
 
 RULES = r"""
@@ -328,27 +313,27 @@ def test_a_rules_file_runs_both_ways(converted):
         "column": numbers(4, 1),
         "other": left["other"],
     }
-    assert_same(converted(left, RULES), right)
-    assert_same(converted(right, RULES, reverse=True), left)
+    assert_same_arrays(converted(left, RULES), right)
+    assert_same_arrays(converted(right, RULES, reverse=True), left)
     for saved in (
         RULES.replace("\n", "\r\n").encode("utf-8-sig"),
         RULES.replace("\n", "\r"),
         RULES.replace(" |", "\t|"),
     ):
-        assert_same(converted(left, saved), right)
+        assert_same_arrays(converted(left, saved), right)
 
 
 def test_rules_may_run_one_way_drop_and_be_optional(converted):
     rules = "a -> b\na <- c | transpose\nstep -> (drop)\noptional\nabsent -> x"
     with pytest.warns(tk.CheckpointWarning, match="drop 'step'"):
-        assert_same(converted({"a": numbers(2), "step": 1}, rules), {"b": numbers(2)})
-    assert_same(converted({"c": numbers(2, 3)}, rules, reverse=True), {"a": numbers(2, 3).T})
+        assert_same_arrays(converted({"a": numbers(2), "step": 1}, rules), {"b": numbers(2)})
+    assert_same_arrays(converted({"c": numbers(2, 3)}, rules, reverse=True), {"a": numbers(2, 3).T})
 
 
 @pytest.mark.parametrize("bar", ["|", " |", "| "])
 def test_a_bar_starts_a_step_without_spaces_too_unless_it_is_escaped(converted, bar):
     result = converted({"a|b": numbers(2, 3)}, rf"{{n:a|x}}\|b -> {{n}}\|c{bar}transpose")
-    assert_same(result, {"a|c": numbers(2, 3).T})
+    assert_same_arrays(result, {"a|c": numbers(2, 3).T})
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -377,7 +362,7 @@ def test_any_chain_of_steps_gives_what_numpy_gives(converted, seed):
     if value.dtype != object and seed % 2 == 0:
         value, steps = value.astype(np.float64), [*steps, "cast float64"]
     expected = dict(zip("xy", np.split(value, [cut], axis), strict=True))
-    assert_same(converted(arrays, " | ".join(["a b -> x y", *steps])), expected)
+    assert_same_arrays(converted(arrays, " | ".join(["a b -> x y", *steps])), expected)
 
 
 @pytest.mark.parametrize(
@@ -468,4 +453,4 @@ def test_either_end_may_be_in_an_object_store(tmp_path, name):
     url = f"memory://{tmp_path.name}/{name}"
     tk.convert(source, url)
     tk.convert(source, url, transpose="a", force=True)
-    assert_same(dict(np.load(tk.convert(url, tmp_path / "m.npz").path)), {"a": numbers(2, 3).T, "b": numbers(4)})
+    assert_same_arrays(dict(np.load(tk.convert(url, tmp_path / "m.npz").path)), {"a": numbers(2, 3).T, "b": numbers(4)})

@@ -5,31 +5,13 @@ import numpy as np
 import pytest
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 RANDOM = np.random.default_rng(5)
 
 
 def noise(*shape, dtype=np.float32):
     return RANDOM.standard_normal(shape).astype(dtype)
-
-
-def assert_same(found, expected):
-    assert sorted(found) == sorted(expected)
-    for name, array in expected.items():
-        np.testing.assert_array_equal(found[name], array, strict=True, err_msg=name)
-
-
-@pytest.fixture
-def converted(tmp_path):
-    """Saves arrays, converts them by the text of a rules file and loads the result."""
-
-    def run(arrays, rules, **options):
-        (tmp_path / "my.rules").write_text(rules)
-        source = tk.save(tmp_path / "source", arrays, durable=False)
-        options |= {"rules": tmp_path / "my.rules", "force": True, "durable": False}
-        return tk.load(tk.convert(source, tmp_path / "result", **options).path)
-
-    return run
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -42,8 +24,8 @@ def test_reorder_moves_blocks_as_numpy_does_and_is_undone(converted, seed):
     blocks = np.split(value, len(order), axis)
     expected = {"b": np.concatenate([blocks[index] for index in order], axis).T}
     rules = f"a <-> b | reorder {axis} {' '.join(map(str, order))} | transpose"
-    assert_same(converted({"a": value}, rules), expected)
-    assert_same(converted(expected, rules, reverse=True), {"a": value})
+    assert_same_arrays(converted({"a": value}, rules), expected)
+    assert_same_arrays(converted(expected, rules, reverse=True), {"a": value})
 
 
 @pytest.mark.parametrize(
@@ -60,8 +42,10 @@ def test_reorder_takes_many_blocks_and_many_batches(converted, shape, axis, bloc
 def test_ones_are_made_and_undone_as_zeros_are(converted):
     rules, beta = "beta <-> bias\nbeta <-> weight | ones\n(none) <-> scale | ones bfloat16", noise(3)
     ported = converted({"beta": beta}, rules)
-    assert_same(ported, {"bias": beta, "weight": np.ones(3, np.float32), "scale": np.ones((), ml_dtypes.bfloat16)})
-    assert_same(converted(ported, rules, reverse=True), {"beta": beta})
+    assert_same_arrays(
+        ported, {"bias": beta, "weight": np.ones(3, np.float32), "scale": np.ones((), ml_dtypes.bfloat16)}
+    )
+    assert_same_arrays(converted(ported, rules, reverse=True), {"beta": beta})
     with pytest.raises(tk.MismatchError, match="holds other values"):
         converted(ported | {"weight": np.zeros(3, np.float32)}, rules, reverse=True)
 
@@ -78,16 +62,16 @@ def test_zeros_have_a_given_shape_or_that_of_a_source(converted):
     for layer, size in (("l0", 4), ("l1", 6)):
         expected[f"{layer}.ih"] = source[f"{layer}/b"].astype(np.float16)
         expected |= {f"{layer}.hh": np.zeros(size, np.float16), f"{layer}.count": np.array(0)}
-    assert_same(converted(source, rules, cast="float16"), expected)
+    assert_same_arrays(converted(source, rules, cast="float16"), expected)
 
 
 def test_the_reversal_of_zeros_loses_nothing_in_silence(converted):
     rules = "b <-> ih\nb <-> hh | zeros\n(none) <-> count | zeros int64"
     bias = noise(300_000)
     ported = converted({"b": bias}, rules)
-    assert_same(converted(ported, rules, reverse=True), {"b": bias})
+    assert_same_arrays(converted(ported, rules, reverse=True), {"b": bias})
     with pytest.warns(tk.CheckpointWarning, match="the rules drop 'count'"):
-        assert_same(converted(ported | {"count": 9}, rules, reverse=True), {"b": bias})
+        assert_same_arrays(converted(ported | {"count": 9}, rules, reverse=True), {"b": bias})
     for learned in (1e-40, np.nan):
         ported["hh"][-1] = learned
         with pytest.raises(tk.MismatchError, match=r"line 2: tensor 'hh': .* holds other values"):
@@ -97,21 +81,21 @@ def test_the_reversal_of_zeros_loses_nothing_in_silence(converted):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 def test_sums_are_those_of_numpy(converted, dtype):
     a, b, c = (noise(3, 5, dtype=dtype) for _ in range(3))
-    assert_same(converted({"a": a, "b": b}, "a b -> s | add | transpose"), {"s": (a + b).T})
+    assert_same_arrays(converted({"a": a, "b": b}, "a b -> s | add | transpose"), {"s": (a + b).T})
     exact = a.astype(np.float64) - b.astype(np.float64) - c.astype(np.float64)
-    assert_same(converted({"a": a, "b": b, "c": c}, "a b c -> s | subtract | cast float64"), {"s": exact})
+    assert_same_arrays(converted({"a": a, "b": b, "c": c}, "a b c -> s | subtract | cast float64"), {"s": exact})
 
 
 def test_a_sum_of_many_batches_is_rounded_once(converted):
     a, b = noise(1100, 1001), noise(1100, 1001)
     expected = (a.astype(np.float64) - b).astype(np.float16)
-    assert_same(converted({"a": a, "b": b}, "a b -> s | subtract", cast="float16"), {"s": expected})
+    assert_same_arrays(converted({"a": a, "b": b}, "a b -> s | subtract", cast="float16"), {"s": expected})
 
 
 def test_a_copy_leaves_its_source_to_other_rules_and_to_renames(converted):
     table = noise(2, 3)
     found = converted({"e": table}, "e -> head | copy | transpose", rename={"e": "embedding"})
-    assert_same(found, {"embedding": table, "head": table.T})
+    assert_same_arrays(found, {"embedding": table, "head": table.T})
 
 
 @pytest.mark.parametrize(
