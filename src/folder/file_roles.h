@@ -49,6 +49,8 @@ struct FolderFile {
   int count = 0;
   /// The name that a pending or temporary file is to get.
   std::string target{};
+
+  bool is_lock() const { return role == FileRole::kLock || role == FileRole::kMarkerLock; }
 };
 
 FolderFile parse_file_name(const std::string& path);

@@ -52,8 +52,7 @@ class Surveyor {
  private:
   void add(const FolderFile& file) {
     const bool may_hold_parts = file.role == FileRole::kPlain && !save_path_of_parts(file.path).empty();
-    if (file.role == FileRole::kLock || file.role == FileRole::kMarkerLock || file.role == FileRole::kIndex ||
-        (file.role == FileRole::kPlain && !may_hold_parts)) {
+    if (file.is_lock() || file.role == FileRole::kIndex || (file.role == FileRole::kPlain && !may_hold_parts)) {
       return;
     }
     const std::optional<FileStatus> status = storage_.status(file.path);

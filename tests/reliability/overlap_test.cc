@@ -1,16 +1,22 @@
 // Saves and reads of one checkpoint that overlap in time.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <set>
 #include <thread>
+#include <utility>
 
 #include "engine/read/file_table.h"
 #include "reliability/counts.h"
 #include "reliability/power_cuts.h"
+#include "reliability/training_run.h"
 #include "storage/paths.h"
+#include "tensorkeep/repair.h"
 #include "tensorkeep/state_file.h"
 
 namespace tensorkeep::test {
@@ -167,6 +173,48 @@ TEST(AReader, OfVeryManyShardsNeverReturnsValuesOfALaterSave) {
       }
     }
   }
+}
+
+/// A disk whose next listing is one that was made some time ago.
+struct DiskWithOldListing : SimulatedDisk {
+  std::vector<std::string> list(const std::string& folder) override {
+    return old_listing ? *std::exchange(old_listing, std::nullopt) : SimulatedDisk::list(folder);
+  }
+  std::optional<std::vector<std::string>> old_listing;
+};
+
+TEST(Tidy, FindsNothingToChangeInARunningJobHoweverOldItsListingIs) {
+  DiskWithOldListing disk;
+  const Site site = site_on(disk);
+  TrainingRun run(site, {.max_to_keep = 1});
+  run.save(1);
+  std::set<std::vector<std::string>> listings;
+  bool is_tidying = false;
+  disk.before_step = [&](const DiskStep& step) {
+    if (std::exchange(is_tidying, true)) {
+      return;
+    }
+    const std::vector<std::string> now = disk.list(site.folder);
+    listings.insert(now);
+    for (const std::vector<std::string>& old : listings) {
+      // A long listing may miss any file that comes or goes while it is made.
+      std::vector<std::string> torn;
+      std::ranges::set_intersection(old, now, std::back_inserter(torn));
+      for (const std::vector<std::string>& listing : {old, torn}) {
+        disk.old_listing = listing;
+        for (const TidyStep& found : tidy(site.folder, {.io = site.io, .older_than_minutes = 0})) {
+          EXPECT_EQ(tidy_action_name(found.action), "keep")
+              << fmt::format("{}: {}, before {} {}, having listed {}", found.path, found.reason, step.action, step.path,
+                             fmt::join(listing, " "));
+        }
+      }
+    }
+    is_tidying = false;
+  };
+  run.save(2);
+  run.save(3);
+  disk.before_step = nullptr;
+  EXPECT_GT(listings.size(), 20);
 }
 
 TEST(ConcurrentWritersAndReaders, OnTheRealDiskOnlyEverSeeWholeCheckpoints) {

@@ -26,18 +26,17 @@ class LeftoverClearer {
       : storage_(std::move(storage)), folder_(std::move(folder)), options_(options), found_{{*storage_, folder_}} {}
 
   Leftovers clear() {
-    if (finish_saves()) {
+    const bool has_finished = finish_saves();
+    // A running save marks its surplus without locking it, and a listing may miss a lock that comes or goes meanwhile.
+    // So a marker is dead only if it was there before a listing that shows no running save, and is still the same file.
+    dead_markers_ = marker_versions();
+    if (has_finished || !dead_markers_.empty()) {
       found_.inventory = {*storage_, folder_};
     }
-    std::set<std::string> running;
-    for (const auto& [path, at] : inventory().paths()) {
-      if (path != tidy_path(folder_) && is_in_use(*storage_, at)) {
-        running.insert(path);
-      }
+    const std::set<std::string> running = running_paths();
+    if (!running.empty()) {
+      dead_markers_.clear();
     }
-    found_.is_busy = found_.is_busy || !running.empty();
-    // A running save marks its surplus without locking it.
-    trusts_markers_ = running.empty();
     for (const auto& [path, at] : inventory().paths()) {
       if (running.contains(path)) {
         keep_running(path);
@@ -50,6 +49,31 @@ class LeftoverClearer {
 
  private:
   const Inventory& inventory() const { return found_.inventory; }
+
+  std::map<std::string, std::string> marker_versions() const {
+    std::map<std::string, std::string> versions;
+    for (const auto& [path, at] : inventory().paths()) {
+      for (const FolderFile& file : at.files) {
+        if (const auto status = file.role == FileRole::kMarker ? storage_->status(file.path) : std::nullopt) {
+          versions[file.path] = status->version;
+        }
+      }
+    }
+    return versions;
+  }
+
+  /// A lock that has gone since the listing counts too: its job may have begun the next save.
+  std::set<std::string> running_paths() {
+    const auto is_live_lock = [&](const FolderFile& file) { return file.is_lock() && !dead_lock(file.path); };
+    std::set<std::string> running;
+    for (const auto& [path, at] : inventory().paths()) {
+      if (path != tidy_path(folder_) && std::ranges::any_of(at.files, is_live_lock)) {
+        running.insert(path);
+        found_.is_busy = true;
+      }
+    }
+    return running;
+  }
 
   /// Returns whether it has changed the folder. Those that it does not finish keep all their files.
   bool finish_saves() {
@@ -97,7 +121,7 @@ class LeftoverClearer {
   void clear_path(const PathFiles& at) {
     std::vector<std::string> dead_locks;
     for (const FolderFile& file : at.files) {
-      if ((file.role == FileRole::kLock || file.role == FileRole::kMarkerLock) && dead_lock(file.path)) {
+      if (file.is_lock() && dead_lock(file.path)) {
         dead_locks.push_back(file.path);
       }
     }
@@ -140,7 +164,12 @@ class LeftoverClearer {
     return true;
   }
 
-  std::vector<Verdict> judge(const PathSurvey& survey, std::optional<double> dead_holder) {
+  std::vector<Verdict> judge(PathSurvey survey, std::optional<double> dead_holder) {
+    std::erase_if(survey.loose, [&](const LooseFile& file) {
+      const auto dead = dead_markers_.find(file.name.path);
+      return file.name.role == FileRole::kMarker &&
+             (dead == dead_markers_.end() || dead->second != file.status.version);
+    });
     Evidence evidence{.dead_holder = dead_holder, .needed = needed_};
     weigh_markers(survey, evidence);
     std::vector<Verdict> certain = judge_files(survey, evidence);
@@ -165,7 +194,7 @@ class LeftoverClearer {
   void weigh_markers(const PathSurvey& survey, Evidence& evidence) {
     bool is_orphan = false;
     for (const LooseFile& file : survey.loose) {
-      if (file.name.role != FileRole::kMarker || !trusts_markers_) {
+      if (file.name.role != FileRole::kMarker) {
         continue;
       }
       const std::string tail = file.name.path.substr(marker_path(survey.path).size());
@@ -226,7 +255,8 @@ class LeftoverClearer {
   Leftovers found_;
   std::set<std::string> needed_;
   std::map<std::string, FolderState> states_;
-  bool trusts_markers_ = false;
+  /// With their FileStatus::version.
+  std::map<std::string, std::string> dead_markers_;
   std::optional<PathLock> own_lock_;
 };
 

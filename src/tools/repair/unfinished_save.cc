@@ -139,18 +139,14 @@ class UnfinishedSaveFinder {
 
 }  // namespace
 
-bool is_in_use(Storage& storage, const PathFiles& at) {
-  return std::ranges::any_of(at.files, [&](const FolderFile& file) {
-    return (file.role == FileRole::kLock || file.role == FileRole::kMarkerLock) && storage.is_locked(file.path);
-  });
-}
-
 std::optional<UnfinishedSave> find_unfinished_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory,
                                                    const PathFiles& at, const IoOptions& io) {
   const bool has_leftovers =
       at.has(FileRole::kPending) || at.has(FileRole::kTemporary) || !save_path_of_parts(at.path).empty();
-  return has_leftovers && !is_in_use(*storage, at) ? UnfinishedSaveFinder(storage, inventory, io).find(at)
-                                                   : std::nullopt;
+  const auto is_held = [&](const FolderFile& file) { return file.is_lock() && storage->is_locked(file.path); };
+  return has_leftovers && std::ranges::none_of(at.files, is_held)
+             ? UnfinishedSaveFinder(storage, inventory, io).find(at)
+             : std::nullopt;
 }
 
 bool finish_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory, const PathFiles& at,

@@ -36,7 +36,4 @@ std::optional<UnfinishedSave> find_unfinished_save(const std::shared_ptr<Storage
 bool finish_save(const std::shared_ptr<Storage>& storage, const Inventory& inventory, const PathFiles& at,
                  const UnfinishedSave& save, const IoOptions& io);
 
-/// Whether a live process holds one of the locks among `at`.
-bool is_in_use(Storage& storage, const PathFiles& at);
-
 }  // namespace tensorkeep
