@@ -25,14 +25,6 @@ bool is_word_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("_.+-").find(c) != std::string_view::npos;
 }
 
-void append_code_point(std::string& out, unsigned code) {
-  const unsigned trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(trailing == 0 ? code : 0xFF80U >> trailing | code >> (6 * trailing));
-  for (unsigned left = trailing; left > 0; --left) {
-    out += static_cast<char>(0x80U | (code >> (6 * (left - 1)) & 0x3FU));
-  }
-}
-
 }  // namespace
 
 std::string text_proto_string(std::string_view bytes) {
@@ -179,7 +171,7 @@ void TextProtoReader::append_escape(std::string& out) {
   } else if (letter == 'u' || letter == 'U') {
     rest_.remove_prefix(1);
     const std::size_t digits = letter == 'u' ? 4 : 8;
-    append_code_point(out, take_digits(16, digits, digits));
+    append_utf8(out, take_digits(16, digits, digits));
   } else {
     out += static_cast<char>(take_digits(8, 1, 3));
   }

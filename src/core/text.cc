@@ -101,6 +101,19 @@ std::vector<std::string_view> split_at(std::string_view text, char separator) {
   return parts;
 }
 
+std::string_view without_number(std::string_view name) {
+  const std::size_t last = name.find_last_not_of("0123456789");
+  return last != std::string_view::npos && last + 1 < name.size() && name[last] == '_' ? name.substr(0, last) : name;
+}
+
+void append_utf8(std::string& text, std::uint32_t code_point) {
+  const unsigned tail = code_point < 0x80 ? 0 : code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
+  text += static_cast<char>((tail == 0 ? 0 : 0xFF80U >> tail) | code_point >> (6 * tail));
+  for (unsigned left = tail; left-- > 0;) {
+    text += static_cast<char>(0x80U | (code_point >> (6 * left) & 0x3FU));
+  }
+}
+
 std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::string slice_text(const Slice& slice) {

@@ -23,6 +23,12 @@ std::string without_credentials(std::string_view text);
 /// The parts between separators, empty ones included.
 std::vector<std::string_view> split_at(std::string_view text, char separator);
 
+/// `name` without an ending such as "_2", by which TensorFlow and Keras tell namesakes apart.
+std::string_view without_number(std::string_view name);
+
+/// Lone surrogates pass, as with Python's "surrogatepass".
+void append_utf8(std::string& text, std::uint32_t code_point);
+
 /// "[2, 3]".
 std::string shape_text(const Shape& shape);
 

@@ -1,9 +1,9 @@
 #include "series/series.h"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
+#include "core/integers.h"
 #include "series/series_save.h"
 #include "storage/files.h"
 #include "storage/paths.h"
@@ -58,10 +58,7 @@ std::optional<std::int64_t> step_in_series(const std::string& path, std::string_
   if (name.size() <= series.size() + 1 || !name.starts_with(series) || name[series.size()] != '-') {
     return std::nullopt;
   }
-  std::int64_t step = 0;
-  const char* end = name.data() + name.size();
-  const std::from_chars_result parsed = std::from_chars(name.data() + series.size() + 1, end, step);
-  return parsed.ptr == end && parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
+  return parse_integer<std::int64_t>(std::string_view(name).substr(series.size() + 1));
 }
 
 bool is_of_series(const std::string& path, std::string_view series) {

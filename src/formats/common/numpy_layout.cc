@@ -11,26 +11,18 @@
 namespace tensorkeep {
 namespace {
 
-/// Lone surrogates pass, as with Python's "surrogatepass".
-void append_utf8(std::string& text, std::uint32_t code) {
-  if (code > 0x10FFFF) {
-    throw CorruptError("one of its strings has a character that does not exist, so the file is damaged");
-  }
-  const unsigned tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((tail == 0 ? 0 : 0xFF80U >> tail) | code >> (6 * tail));
-  for (unsigned left = tail; left-- > 0;) {
-    text += static_cast<char>(0x80U | (code >> (6 * left) & 0x3FU));
-  }
-}
-
 RunDecoder unicode_strings(std::uint64_t offset, const NumpyType& type) {
   return [=](const ReadableFile& file, std::int64_t first, std::int64_t count, void* out) {
     const std::string bytes = read_range(file, offset + first * type.size, count * type.size);
     for (std::int64_t index = 0; index < count; ++index) {
       std::string text;
       for (std::uint64_t at = 0; at < type.size; at += 4) {
-        const auto code = format::load_fixed<std::uint32_t>(&bytes[index * type.size + at]);
-        append_utf8(text, type.big_endian ? __builtin_bswap32(code) : code);
+        const auto stored = format::load_fixed<std::uint32_t>(&bytes[index * type.size + at]);
+        const std::uint32_t code = type.big_endian ? __builtin_bswap32(stored) : stored;
+        if (code > 0x10FFFF) {
+          throw CorruptError("one of its strings has a character that does not exist, so the file is damaged");
+        }
+        append_utf8(text, code);
       }
       text.resize(text.find_last_not_of('\0') + 1);
       static_cast<std::string*>(out)[index] = std::move(text);

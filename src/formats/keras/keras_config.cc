@@ -114,9 +114,4 @@ std::string snake_case(std::string_view class_name) {
   return name;
 }
 
-std::string_view without_number(std::string_view name) {
-  const std::size_t last = name.find_last_not_of("0123456789");
-  return last != std::string_view::npos && last + 1 < name.size() && name[last] == '_' ? name.substr(0, last) : name;
-}
-
 }  // namespace tensorkeep::keras

@@ -30,7 +30,4 @@ ObjectConfig parse_config(std::string_view json);
 /// A class name as Keras spells it in paths and default names: "Conv2DTranspose" is "conv2d_transpose".
 std::string snake_case(std::string_view class_name);
 
-/// `name` without an ending such as "_2", by which Keras tells namesakes apart.
-std::string_view without_number(std::string_view name);
-
 }  // namespace tensorkeep::keras

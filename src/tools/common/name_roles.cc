@@ -236,12 +236,8 @@ std::optional<std::string> name_of_absent_weight(std::string_view average) {
 
 std::string without_numbering(std::string_view name) {
   std::string plain;
-  for (std::string_view step : split_at(name, '/')) {
-    const std::size_t mark = step.find_last_not_of("0123456789");
-    if (mark != std::string_view::npos && mark + 1 < step.size() && step[mark] == '_') {
-      step = step.substr(0, mark);
-    }
-    plain.append(step).append("/");
+  for (const std::string_view step : split_at(name, '/')) {
+    plain.append(without_number(step)).append("/");
   }
   plain.pop_back();
   return plain;

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <numeric>
 
+#include "core/integers.h"
 #include "core/limits.h"
 #include "core/text.h"
 #include "tensor/cast.h"
@@ -57,11 +57,11 @@ StepNumbers parse_step_numbers(std::span<const std::string> words) {
       if (digits.empty()) {
         continue;
       }
-      const char* end = digits.data() + digits.size();
-      if (const auto [stop, error] = std::from_chars(digits.data(), end, numbers.emplace_back());
-          stop != end || error != std::errc()) {
+      const std::optional<std::int64_t> number = parse_integer<std::int64_t>(digits);
+      if (!number) {
         throw InvalidArgumentError(fmt::format("{} is not a whole number", quote(digits)));
       }
+      numbers.push_back(*number);
     }
   }
   return numbers;

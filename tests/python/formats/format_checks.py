@@ -5,19 +5,14 @@ import warnings
 import numpy as np
 
 import tensorkeep as tk
-
-
-def assert_same(found, expected):
-    assert set(found) == set(expected), sorted(set(found) ^ set(expected))
-    for name, array in expected.items():
-        np.testing.assert_array_equal(found[name], array, strict=True, err_msg=name)
+from samples import assert_same_arrays
 
 
 def assert_holds(path, expected):
     """The file has just these arrays, whether they are read whole, mapped or in random parts, and it verifies."""
     random = np.random.default_rng(0)
-    assert_same(tk.load(path), expected)
-    assert_same(tk.load(path, mmap=True), expected)
+    assert_same_arrays(tk.load(path), expected)
+    assert_same_arrays(tk.load(path, mmap=True), expected)
     with tk.open(path) as opened:
         for name, array in expected.items():
             for _ in range(3 if array.size > 1 else 0):

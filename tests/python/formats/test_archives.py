@@ -9,9 +9,10 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
-from format_checks import assert_holds, assert_same, damage, numbers
+from format_checks import assert_holds, damage, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 ARRAYS = {"dense/kernel": numbers(900, 700), "dense/bias": numbers(7)}
 
@@ -50,14 +51,14 @@ def test_the_one_checkpoint_is_found_however_deep(folder, kind, name):
 )
 def test_an_archived_folder_opens_as_the_folder_does(fixtures, tmp_path, case):
     archive = shutil.make_archive(tmp_path / "hub", "gztar", fixtures / case)
-    assert_same(tk.load(archive), tk.load(fixtures / case))
+    assert_same_arrays(tk.load(archive), tk.load(fixtures / case))
 
 
 @pytest.mark.parametrize("name", ["model.keras", "legacy.pt", "zipped.pt", "frozen.pb", "quantized.tflite"])
 @pytest.mark.filterwarnings("ignore:.*no code is run")
 def test_every_other_format_too(fixtures, folder, name):
     shutil.copy(fixtures / "other-formats" / name, folder)
-    assert_same(tk.load(pack(folder)), tk.load(folder / name))
+    assert_same_arrays(tk.load(pack(folder)), tk.load(folder / name))
 
 
 def test_several_are_listed_and_one_can_be_named(folder):
@@ -82,7 +83,7 @@ def test_a_data_pkl_beside_a_model_does_not_make_it_a_pytorch_file(folder):
     (folder / "project").mkdir()
     (folder / "project/data.pkl").write_bytes(pickle.dumps(["words"]))
     write_hdf5(folder / "project/model.h5")
-    assert_same(tk.load(pack(folder)), ARRAYS)
+    assert_same_arrays(tk.load(pack(folder)), ARRAYS)
 
 
 def test_nothing_in_an_archive_leads_out_of_it(folder, tmp_path):

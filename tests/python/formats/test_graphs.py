@@ -6,9 +6,10 @@ import flatbuffers
 import ml_dtypes
 import numpy as np
 import pytest
-from format_checks import assert_holds, assert_same, numbers
+from format_checks import assert_holds, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "bfloat16"]
 DTYPES += ["float32", "float64", "complex64", "complex128"]
@@ -133,7 +134,7 @@ def test_packed_integers_strings_and_namesakes_in_a_lite_model(tf, tmp_path):
     (tmp_path / "model").write_bytes(builder.Output())
 
     expected = {"w": np.array([1, -1, 7, -8, 3], ml_dtypes.int4), "w#2": np.array([b"a", b"bc"], object)}
-    assert_same(tk.load(tmp_path / "model", list(expected)), expected)
+    assert_same_arrays(tk.load(tmp_path / "model", list(expected)), expected)
     assert tk.open(tmp_path / "model").read("w", np.s_[1:4]).tolist() == [-1, 7, -8]
     with pytest.raises(tk.CorruptError, match="sparse encoding"):
         tk.load(tmp_path / "model")

@@ -8,9 +8,10 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
-from format_checks import assert_same, by_readable_name, damage, numbers
+from format_checks import by_readable_name, damage, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:.*keras.*", "ignore::DeprecationWarning")
 
@@ -80,7 +81,7 @@ def saved(request, tf, tmp_path_factory):
 def test_weights_have_the_names_and_values_of_the_models_variables(saved):
     model, folder, files = saved
     for name in files:
-        assert_same(by_readable_name(folder / name, "weights"), values_of(model.weights))
+        assert_same_arrays(by_readable_name(folder / name, "weights"), values_of(model.weights))
 
 
 def test_slots_have_their_names_too(saved):
@@ -88,7 +89,7 @@ def test_slots_have_their_names_too(saved):
     slots = values_of(variable for variable in model.optimizer.variables if len(variable.shape))
     for name in set(files) - {"alone.h5"}:
         found = by_readable_name(folder / name, "optimizer")
-        assert_same({key: value for key, value in found.items() if value.ndim}, slots)
+        assert_same_arrays({key: value for key, value in found.items() if value.ndim}, slots)
 
 
 @pytest.mark.parametrize("word", ["adam", "rmsprop", "SGD"])
@@ -100,7 +101,7 @@ def test_keras_2_names_the_slots_of_an_optimizer_that_was_given_as_a_word(tf, tm
     model.save(str(tmp_path / "model.keras"))
     found = by_readable_name(tmp_path / "model.keras", "optimizer")
     slots = values_of(variable for variable in model.optimizer.variables if len(variable.shape))
-    assert_same({key: value for key, value in found.items() if value.ndim}, slots)
+    assert_same_arrays({key: value for key, value in found.items() if value.ndim}, slots)
 
 
 def test_diff_finds_each_file_equal_to_the_checkpoint_and_sees_a_change(saved, tmp_path):
@@ -128,14 +129,14 @@ def test_one_conversion_gives_the_same_from_each_file_as_from_the_checkpoint(sav
     for name in [*files, "checkpoint/model"]:
         out = tmp_path / "out.safetensors"
         tk.convert(folder / name, out, strip_optimizer=True, rename={"top10/kernel": "head.weight"}, force=True)
-        assert_same(tk.load(out), expected)
+        assert_same_arrays(tk.load(out), expected)
 
 
 def test_a_shard_or_its_folder_means_the_whole_and_a_missing_one_shows(keras, tmp_path):
     model = scramble(keras.Sequential([keras.Input((9,)), *(keras.layers.Dense(9) for _ in range(3))]))
     model.save_weights(tmp_path / "m.weights.h5", max_shard_size=365 / 2**30)
     for path in [tmp_path, tmp_path / "m_00001.weights.h5"]:
-        assert_same(by_readable_name(path), values_of(model.weights))
+        assert_same_arrays(by_readable_name(path), values_of(model.weights))
     (tmp_path / "m_00001.weights.h5").unlink()
     with pytest.raises(tk.NotFoundError, match=r"m_00001\.weights\.h5"):
         tk.load(tmp_path)
@@ -177,7 +178,7 @@ def test_a_subclassed_model_and_bfloat16(keras, tmp_path):
     model = Net()
     model(np.ones((1, 4)))
     scramble(model).save_weights(tmp_path / "m.weights.h5")
-    assert_same(by_readable_name(tmp_path / "m.weights.h5"), values_of(model.weights))
+    assert_same_arrays(by_readable_name(tmp_path / "m.weights.h5"), values_of(model.weights))
 
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
@@ -189,7 +190,7 @@ def test_moving_averages_can_be_promoted(keras, tmp_path, name, optimizer):
     tk.convert(tmp_path / name, tmp_path / "out.npz", promote_averages=True, strip_optimizer=True)
     averages = zip(model.trainable_variables, model.optimizer._model_variables_moving_average, strict=True)
     expected = values_of(model.weights) | {weight.path: average.numpy() for weight, average in averages}
-    assert_same(tk.load(tmp_path / "out.npz"), expected)
+    assert_same_arrays(tk.load(tmp_path / "out.npz"), expected)
 
 
 def test_the_layout_of_keras_1_with_its_lists_in_parts(tmp_path):
@@ -208,7 +209,7 @@ def test_a_keras_file_is_checked_and_may_be_compressed(keras, tmp_path):
     with zipfile.ZipFile(tmp_path / "m.keras") as old, zipfile.ZipFile(tmp_path / "small", "w", 8) as new:
         for name in old.namelist():
             new.writestr(name, old.read(name))
-    assert_same(by_readable_name(tmp_path / "small"), values_of(model.weights))
+    assert_same_arrays(by_readable_name(tmp_path / "small"), values_of(model.weights))
     assert tk.verify(tmp_path / "m.keras").unchecked == 0
     damage(tmp_path / "m.keras", model.get_weights()[0])
     with pytest.raises(tk.CorruptError, match=r"m\.keras/model\.weights\.h5: tensor .*checksum"):

@@ -5,9 +5,10 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
-from format_checks import assert_holds, assert_same, damage, numbers
+from format_checks import assert_holds, damage, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 ARRAYS = {
     dtype: numbers(4, 5, dtype=dtype) for dtype in ["?", "i1", "u2", ">i4", "u8", "f2", ">f4", "f8", ">c8", "c16"]
@@ -58,7 +59,7 @@ def test_arrays_within_pickled_objects_are_found(tmp_path):
     assert_holds(tmp_path / "vgg.npy", {"conv1/0": numbers(3, 3), "conv1/1": numbers(3)})
     np.savez(tmp_path / "mixed.npz", ragged=np.array([numbers(2), numbers(3)], object), settings={"rate": 0.1})
     with pytest.warns(tk.CheckpointWarning, match="'settings' is skipped"):
-        assert_same(tk.load(tmp_path / "mixed.npz"), {"ragged/0": numbers(2), "ragged/1": numbers(3)})
+        assert_same_arrays(tk.load(tmp_path / "mixed.npz"), {"ragged/0": numbers(2), "ragged/1": numbers(3)})
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_an_array_without_a_dtype_of_ours_is_listed_and_says_why(tmp_path, dtype
         assert tk.list_tensors(tmp_path / "a.npz").tensors["odd"].shape == (3,)
     with pytest.raises(tk.UnsupportedError, match=f"'odd'.*{named}"):
         tk.load(tmp_path / "a.npz")
-    assert_same(tk.load(tmp_path / "a.npz", ["fine"]), {"fine": numbers(2)})
+    assert_same_arrays(tk.load(tmp_path / "a.npz", ["fine"]), {"fine": numbers(2)})
 
 
 def test_a_part_is_checked_against_the_whole_member_unless_declined(tmp_path):

@@ -10,9 +10,10 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
-from format_checks import assert_holds, assert_same, by_readable_name, damage, numbers
+from format_checks import assert_holds, by_readable_name, damage, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:.*torch.*", "ignore::DeprecationWarning")
 
@@ -131,7 +132,7 @@ def test_a_tensor_without_values_is_listed_and_says_why(torch, save):
 def test_a_whole_module_has_the_names_of_its_state_dict(torch, save):
     model = torch.nn.ModuleDict({"net": network(torch), "rnn": torch.nn.LSTM(2, 2)})
     with pytest.warns(tk.CheckpointWarning, match=r"torch\.nn\.modules\.linear\.Linear"):
-        assert_same(tk.load(save({"model": model})), as_numpy(model.state_dict(), "model/"))
+        assert_same_arrays(tk.load(save({"model": model})), as_numpy(model.state_dict(), "model/"))
 
 
 def test_the_warning_names_the_classes_of_a_whole_module(torch, save):
@@ -148,8 +149,8 @@ def test_torchscript(torch, tmp_path):
     model, offset = network(torch).eval(), torch.rand(2)
     torch.jit.trace(model, torch.rand(5, 3)).save(tmp_path / "module.pt")
     torch.jit.trace(lambda x: x + offset, torch.rand(2)).save(str(tmp_path / "function.pt"))
-    assert_same(by_readable_name(tmp_path / "module.pt"), as_numpy(model.state_dict()))
-    assert_same(by_readable_name(tmp_path / "function.pt"), {"constants/0": offset.numpy()})
+    assert_same_arrays(by_readable_name(tmp_path / "module.pt"), as_numpy(model.state_dict()))
+    assert_same_arrays(by_readable_name(tmp_path / "function.pt"), {"constants/0": offset.numpy()})
 
 
 def test_nothing_is_run_and_the_tensors_of_unknown_objects_are_still_listed(torch, save, tmp_path):
@@ -175,17 +176,19 @@ def test_names_and_roles_are_those_of_the_same_objects_in_a_checkpoint(torch, sa
     checkpoint = tk.train.Checkpoint(model=model, optimizer=optimizer).write(tmp_path / "objects")
     for role in ("weights", "optimizer"):
         theirs = {name: array for name, array in by_readable_name(checkpoint, role).items() if array.dtype != object}
-        assert_same(by_readable_name(path, role), theirs)
+        assert_same_arrays(by_readable_name(path, role), theirs)
     assert tk.diff(path, checkpoint).differences == {}
     tk.convert(path, tmp_path / "out.safetensors", strip_optimizer=True)
-    assert_same(tk.load(tmp_path / "out.safetensors"), as_numpy(model.state_dict(), "model/"))
+    assert_same_arrays(tk.load(tmp_path / "out.safetensors"), as_numpy(model.state_dict(), "model/"))
 
 
 def test_lightnings_training_state_is_told_from_its_weights(torch, save):
     model, optimizer = trained(torch)
     callbacks = {"ModelCheckpoint{'monitor': None}": {"best_model_score": torch.tensor(0.5)}}
     state = {"state_dict": model.state_dict(), "optimizer_states": [optimizer.state_dict()], "callbacks": callbacks}
-    assert_same(by_readable_name(save(state, "last.ckpt"), "weights"), as_numpy(model.state_dict(), "state_dict/"))
+    assert_same_arrays(
+        by_readable_name(save(state, "last.ckpt"), "weights"), as_numpy(model.state_dict(), "state_dict/")
+    )
 
 
 def test_hugging_faces_shards(torch, save, tmp_path):

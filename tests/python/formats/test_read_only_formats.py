@@ -12,9 +12,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from format_checks import assert_same, by_readable_name, numbers
+from format_checks import by_readable_name, numbers
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 SAMPLES = Path(__file__).parents[2] / "fixtures" / "other-formats"
 FORMATS = {
@@ -53,13 +54,13 @@ def test_every_tool_works(command, tmp_path, name):
 def test_the_contents_decide_and_not_the_ending(tmp_path, name):
     for disguise in ("model", "model.safetensors", "model.pt", "model.h5"):
         shutil.copy(SAMPLES / name, tmp_path / disguise)
-        assert_same(tk.load(tmp_path / disguise), tk.load(SAMPLES / name))
+        assert_same_arrays(tk.load(tmp_path / disguise), tk.load(SAMPLES / name))
 
 
 @pytest.mark.parametrize("name", SINGLE_FILES)
 def test_a_file_answers_for_its_folder_only_while_no_checkpoint_does(tmp_path, name):
     shutil.copy(SAMPLES / name, tmp_path)
-    assert_same(tk.load(tmp_path), tk.load(SAMPLES / name))
+    assert_same_arrays(tk.load(tmp_path), tk.load(SAMPLES / name))
     for other, kind in [("a.safetensors", None), ("b", "v1"), ("c", "v2")]:
         tk.save(tmp_path / other, {"w": numbers(2)}, format=kind)
         assert list(tk.open(tmp_path)) == ["w"]
@@ -126,7 +127,7 @@ def test_urls(server, tmp_path):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     for name in [*FORMATS, "archive.zip/folder/fortran.npy"]:
         for query in ("", "?token=abc"):
-            assert_same(tk.load(f"{server.url}/{name}{query}"), tk.load(SAMPLES / name))
+            assert_same_arrays(tk.load(f"{server.url}/{name}{query}"), tk.load(SAMPLES / name))
 
 
 def write_large_files(torch, folder, array, count):

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.numpy
 
 import tensorkeep as tk
+from samples import assert_same_arrays
 
 NUMPY_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMPY_DTYPES += ["bool", "float16", "float32", "float64", "complex64"]
@@ -26,18 +27,12 @@ def varied_arrays():
     }
 
 
-def assert_same(found, expected):
-    assert sorted(found) == sorted(expected)
-    for name, array in expected.items():
-        np.testing.assert_array_equal(found[name], array, strict=True, err_msg=name)
-
-
 def test_the_reference_library_reads_our_file_and_we_read_its(tmp_path):
     arrays = varied_arrays()
-    assert_same(safetensors.numpy.load_file(tk.save(tmp_path / "ours.safetensors", arrays)), arrays)
+    assert_same_arrays(safetensors.numpy.load_file(tk.save(tmp_path / "ours.safetensors", arrays)), arrays)
     safetensors.numpy.save_file(arrays, tmp_path / "theirs.safetensors", metadata={"note": "x"})
-    assert_same(tk.load(tmp_path / "theirs.safetensors"), arrays)
-    assert_same(tk.load(tmp_path / "ours.safetensors", mmap=True), arrays)
+    assert_same_arrays(tk.load(tmp_path / "theirs.safetensors"), arrays)
+    assert_same_arrays(tk.load(tmp_path / "ours.safetensors", mmap=True), arrays)
     with tk.open(tmp_path / "theirs.safetensors") as opened:
         np.testing.assert_array_equal(opened.read("large", np.s_[500:600, 3:9]), arrays["large"][500:600, 3:9])
 
@@ -51,7 +46,7 @@ def test_narrow_floats_reach_pytorch_and_come_back(tmp_path, torch):
     for name in names:
         assert (tensors[name].dtype, tensors[name].float().tolist()) == (getattr(torch, name), [0.5, -3, 12])
     safetensors.torch.save_file(tensors, tmp_path / "theirs.safetensors")
-    assert_same(tk.load(tmp_path / "theirs.safetensors"), arrays)
+    assert_same_arrays(tk.load(tmp_path / "theirs.safetensors"), arrays)
 
 
 def test_a_sharded_checkpoint_is_laid_out_as_hugging_face_does_it(tmp_path):
@@ -61,7 +56,7 @@ def test_a_sharded_checkpoint_is_laid_out_as_hugging_face_does_it(tmp_path):
     assert index["metadata"]["total_size"] == sum(array.nbytes for array in arrays.values())
     assert set(index["weight_map"].values()) == {f"model-0000{n}-of-00003.safetensors" for n in (1, 2, 3)}
     found = {name: safetensors.numpy.load_file(tmp_path / file)[name] for name, file in index["weight_map"].items()}
-    assert_same(found, arrays)
+    assert_same_arrays(found, arrays)
     assert safetensors.safe_open(tmp_path / "model-00001-of-00003.safetensors", "np").metadata()["format"] == "pt"
 
 
@@ -71,13 +66,13 @@ def test_an_index_may_be_foreign_or_reformatted(tmp_path):
         safetensors.numpy.save_file({name: array}, tmp_path / f"{name}.safetensors")
     foreign = tmp_path / "foreign.safetensors.index.json"
     foreign.write_text(json.dumps({"weight_map": {name: f"{name}.safetensors" for name in arrays}}))
-    assert_same(tk.load(foreign), arrays)
+    assert_same_arrays(tk.load(foreign), arrays)
 
     ours = tmp_path / "ours.safetensors.index.json"
     tk.save(ours, arrays, shards=2)
     text = json.dumps(json.loads(ours.read_text()), indent="\t", sort_keys=True)
     ours.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert_same(tk.load(ours), arrays)
+    assert_same_arrays(tk.load(ours), arrays)
 
 
 @pytest.mark.parametrize(
@@ -99,14 +94,14 @@ def test_checksums_that_another_program_copied_do_not_condemn_its_file(tmp_path)
     path = tk.save(tmp_path / "model.safetensors", {"w": np.zeros(4)})
     metadata = safetensors.safe_open(path, "np").metadata()
     safetensors.numpy.save_file({"w": np.ones(4)}, tmp_path / "tuned.safetensors", metadata=metadata)
-    assert_same(tk.load(tmp_path / "tuned.safetensors"), {"w": np.ones(4)})
+    assert_same_arrays(tk.load(tmp_path / "tuned.safetensors"), {"w": np.ones(4)})
 
 
 def test_numpy_reads_our_npz(tmp_path):
     arrays = varied_arrays() | {"complex128": np.array([1j]), "strided": np.arange(12).reshape(3, 4).T}
     path = tk.save(tmp_path / "model.npz", arrays)
     assert zipfile.ZipFile(path).testzip() is None
-    assert_same(dict(np.load(path)), arrays)
+    assert_same_arrays(dict(np.load(path)), arrays)
     assert dict(np.load(tk.save(tmp_path / "nothing.npz", {}))) == {}
 
 
