@@ -54,7 +54,8 @@ nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::calla
                        std::shared_ptr<Collective> group, std::optional<int> threads, nb::handle base) {
   const std::string target = path_from_python(path);
   const bool together = group != nullptr;
-  const Format chosen = destination_format(target, format ? std::optional(parse_format(*format)) : std::nullopt);
+  const std::optional<Format> asked = format ? std::optional(parse_format(*format)) : std::nullopt;
+  const Format chosen = destination_format(target, asked);
   Writer writer(target, {.io = io_options(threads),
                          .format = chosen,
                          .shards = shards,
@@ -65,7 +66,11 @@ nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::calla
   std::vector<InputArray> arrays;
   std::uint64_t bytes = 0;
   try {
-    without_gil([&] { check_destination(target, chosen, {}, /*force=*/true, io_options()); });
+    without_gil([&] {
+      const IoOptions io = io_options();
+      check_destination(target, chosen, {}, /*force=*/true, io);
+      warn_of_misleading_ending(target, asked, io);
+    });
     bytes = add_python_tensors(writer, target, tensors, pieces_of, arrays);
   } catch (const std::exception&) {
     if (!together) {

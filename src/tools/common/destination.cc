@@ -9,6 +9,7 @@
 
 #include "checkpoint/open_checkpoint.h"
 #include "codec/state_file.h"
+#include "core/errors.h"
 #include "core/text.h"
 #include "folder/obsolete_files.h"
 #include "folder/path_lock.h"
@@ -92,6 +93,14 @@ Format destination_format(std::string_view path, std::optional<Format> asked) {
     refuse_misleading_ending(path);
   }
   return implied.value_or(asked.value_or(Format::kV2));
+}
+
+void warn_of_misleading_ending(std::string_view path, std::optional<Format> asked, const IoOptions& io) {
+  if (!asked && path.ends_with(".bin")) {
+    warn(io, fmt::format("{0} will be a TensorFlow checkpoint ({0}.index and its data), which PyTorch cannot load; for "
+                         "PyTorch, end the name in .safetensors",
+                         path));
+  }
 }
 
 void check_destination(const std::string& path, Format format, std::span<const Reader> sources, bool force,

@@ -17,6 +17,10 @@ namespace tensorkeep {
 /// file.
 Format destination_format(std::string_view path, std::optional<Format> asked = std::nullopt);
 
+/// Warns if destination_format gives V2 for a name that is taken for a PyTorch file. Such a name cannot be refused,
+/// since programs already save under it.
+void warn_of_misleading_ending(std::string_view path, std::optional<Format> asked, const IoOptions& io);
+
 /// Throws unless a tool may write a checkpoint of `format` at `path`: InvalidArgumentError if `path` is a folder, or if
 /// the write would replace or remove a file of one of `sources`, however either is spelled; and without `force`, an
 /// IoError with EEXIST if it would replace or remove any file at all.

@@ -166,6 +166,7 @@ Average average(const std::vector<std::string>& sources, std::string_view destin
   ConvertPlan plan(readers.back(), format);
   Averager averager(readers, plan.tensors, filter);
   check_destination(target, format, readers, options.force, options.io);
+  warn_of_misleading_ending(target, std::nullopt, options.io);
 
   // Choosing tensors, keeping an object graph true and exporting readable names are all as in a conversion.
   ConvertOptions writing{.io = options.io};

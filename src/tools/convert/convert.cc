@@ -202,6 +202,7 @@ Conversion convert(std::string_view source, const std::string& destination, cons
   const Format format = destination_format(destination, options.format);
   ConvertPlan plan(Description(reader), format, options.from);
   check_destination(destination, format, {&reader, 1}, options.force || options.dry_run, options.io);
+  warn_of_misleading_ending(destination, options.format, options.io);
   plan.offers_promotion = true;
   if (!request.rules.empty()) {
     // The framework whose layout the source has is no longer that of the result.

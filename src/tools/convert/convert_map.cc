@@ -53,12 +53,40 @@ class InputMapper {
     if (!has_mapped_ &&
         std::ranges::any_of(request_.rules, [](const Rule& r) { return !r.sources.empty() && !r.targets.empty(); })) {
       throw InvalidArgumentError(
-          fmt::format("{}: no rule maps any of its tensors; it may have another layout, or need the rules {}",
-                      plan_.reader.path(), options_.reverse ? "not reversed" : "reversed"));
+          fmt::format("{}: no rule maps any of its tensors; it may have another layout, or need the rules {}{}",
+                      plan_.reader.path(), options_.reverse ? "not reversed" : "reversed", example_of_mismatch()));
     }
     if (!dropped_.empty()) {
       warn(options_.io, listed_briefly(plan_.reader.path() + ": the rules drop", dropped_));
     }
+  }
+
+  /// A sentence that sets one stored name beside the name in a rule that ends most like it, which shows up a missing or
+  /// extra prefix. Names with placeholders are passed over.
+  std::string example_of_mismatch() const {
+    const auto named = std::ranges::find_if(names_, [](const auto& names) { return !names.empty(); });
+    if (named == names_.end()) {
+      return "";
+    }
+    const std::string& stored = named->front();
+    std::string nearest;
+    std::ptrdiff_t most_shared = -1;
+    for (const Rule& rule : request_.rules) {
+      if (rule.sources.empty() || rule.targets.empty()) {
+        continue;
+      }
+      NameTemplate::Bindings placeholders;
+      rule.sources[0].add_placeholders_to(placeholders);
+      const std::string name = rule.sources[0].fill({});
+      const std::ptrdiff_t shared =
+          std::mismatch(name.rbegin(), name.rend(), stored.rbegin(), stored.rend()).first - name.rbegin();
+      if (placeholders.empty() && shared > most_shared) {
+        most_shared = shared;
+        nearest = name;
+      }
+    }
+    return fmt::format(". It has names such as {}{}", quote(stored),
+                       nearest.empty() ? "" : ", and a rule expects " + quote(nearest));
   }
 
   /// For each pattern of each rule in turn, the inputs that it matches.

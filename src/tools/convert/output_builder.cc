@@ -141,8 +141,11 @@ void OutputBuilder::finish() const {
                     plan_.reader.path(), dtype_name(*options_.cast)));
   }
   if (options_.cast && !cast_any_) {
-    warn(options_.io, fmt::format("{}: nothing was cast, since each tensor of that kind is a counter or is {} already",
-                                  plan_.reader.path(), dtype_name(*options_.cast)));
+    const char* cause = is_same_kind(DType::kInt64, *options_.cast)
+                            ? "only a rules file casts floats to integers, and each integer tensor"
+                            : "each tensor of that kind";
+    warn(options_.io, fmt::format("{}: nothing was cast, since {} is a counter or is {} already", plan_.reader.path(),
+                                  cause, dtype_name(*options_.cast)));
   }
   if (!reversed_kernels_.empty()) {
     warn(options_.io,

@@ -340,6 +340,13 @@ DType parse_numeric_dtype(std::string_view name) {
   if (const std::optional<DType> dtype = dtype_from_name(name); dtype && is_numeric(*dtype)) {
     return *dtype;
   }
+  for (const auto& [brief, full] :
+       {std::pair<std::string_view, std::string_view>{"fp", "float"}, {"f", "float"}, {"bf", "bfloat"}}) {
+    const std::string meant = name.starts_with(brief) ? fmt::format("{}{}", full, name.substr(brief.size())) : "";
+    if (dtype_from_name(meant)) {
+      throw InvalidArgumentError(fmt::format("{} is not a numeric dtype; did you mean {}?", quote(name), quote(meant)));
+    }
+  }
   std::string names;
   for (const DTypeTraits& traits : known_dtypes()) {
     if (is_numeric(traits.dtype)) {

@@ -62,6 +62,7 @@ Salvage salvage(std::string_view source, std::string_view destination, const Sal
     throw_nothing_intact(verifier.check());
   }
   check_destination(target, format, {reader, 1}, options.force, options.io);
+  warn_of_misleading_ending(target, std::nullopt, options.io);
 
   Salvage result{.source = verifier.check()};
   add_readable_names(result.source, reader);

@@ -49,3 +49,26 @@ def test_many_patterns_match_as_each_would_alone(tmp_path):
     renames = {pattern: rf"{number} \0" for number, pattern in enumerate(patterns)}
     result = tk.convert(source, tmp_path / "n", rename=renames)
     assert sorted(result.written) == sorted(f"{number} {name}" for name, number in expected.items())
+
+
+def test_a_name_like_that_of_a_pytorch_file_is_written_with_a_warning(tmp_path):
+    advice = r"PyTorch cannot load.*\.safetensors"
+    with pytest.warns(tk.CheckpointWarning, match=advice):
+        source = tk.save(tmp_path / "a.bin", {"w": 1})
+    with pytest.warns(tk.CheckpointWarning, match=advice) as caught:
+        tk.convert(source, tmp_path / "b.bin")
+    assert len(caught) == 1
+    assert (tmp_path / "b.bin.index").exists()
+    tk.save(tmp_path / "c.bin", {"w": 1}, format="v2")
+    tk.convert(source, tmp_path / "d.bin", format="v2")
+
+
+def test_rules_that_map_nothing_show_a_name_of_each_side(tmp_path):
+    source = tk.save(tmp_path / "m.safetensors", {"pooler.dense.bias": np.ones(2)})
+    with pytest.raises(tk.InvalidArgumentError, match=r"'pooler\.dense\.bias'.* expects 'bert\.pooler\.dense\.bias'"):
+        tk.convert(source, tmp_path / "n", preset="bert", reverse=True)
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("fp16", "float16"), ("f32", "float32"), ("bf16", "bfloat16")])
+def test_an_abbreviated_dtype_gets_its_full_name(command, tmp_path, typed, meant):
+    assert f"did you mean '{meant}'?" in command("convert", tmp_path / "m", tmp_path / "n", "--cast", typed).stderr

@@ -137,9 +137,9 @@ def test_a_cast_never_touches_a_counter(exported):
     assert (found["table"].dtype, found["version"]) == (np.int8, 300)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float32"])
-def test_a_cast_that_changes_nothing_warns(exported, dtype):
-    with pytest.warns(tk.CheckpointWarning, match="nothing was cast"):
+@pytest.mark.parametrize(("dtype", "cause"), [("int8", "floats to integers"), ("float32", "float32 already")])
+def test_a_cast_that_changes_nothing_warns(exported, dtype, cause):
+    with pytest.warns(tk.CheckpointWarning, match=f"nothing was cast.*{cause}"):
         assert exported({"w": W, "global_step": 300}, cast=dtype)["global_step"] == 300
 
 
