@@ -22,7 +22,7 @@ of Keras, PyTorch, NumPy or TensorFlow Lite, or an archive with one of these.
 Examples:
   tensorkeep ls model.keras                   list the tensors of any weights file
   tensorkeep cat run dense/kernel --slice :2  print the first two rows of a tensor
-  tensorkeep verify run/model.ckpt-7          check every byte, and explain what is wrong
+  tensorkeep verify run/model.ckpt-7          check every tensor, and explain what is wrong
   tensorkeep history run --stats              find where training blew up
   tensorkeep diff last.pt model.safetensors   compare two files of any format
   tensorkeep convert run model.safetensors --strip-optimizer
@@ -108,7 +108,11 @@ Subcommands all_subcommands() {
   return all;
 }
 
-int parse_and_run(const std::vector<std::string>& arguments) {
+int parse_and_run(std::vector<std::string> arguments) {
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   CLI::App parser("Reads, checks and converts checkpoints and weights files, with no framework installed.",
                   "tensorkeep");
   parser.set_version_flag("--version", "tensorkeep " TENSORKEEP_VERSION, "Print the version and exit");

@@ -44,7 +44,7 @@ void print_unchecked(const Verification& report) {
 class VerifySubcommand : public Subcommand {
  public:
   About about() const override {
-    return {"verify", "Check every byte, and explain what is wrong",
+    return {"verify", "Check every tensor, and explain what is wrong",
             R"(Reports every problem with its likely cause and the next step, and then exits with 1.
 For a training folder it checks the newest checkpoint, even if only an older one is whole.
 

@@ -153,7 +153,7 @@ void tk_writer_free(tk_writer* writer);
 
 /* Checkpoints by their path */
 
-/* Reads every byte, in little memory. If anything is wrong, the message of a TK_ERROR_CORRUPT lists it. Unless it is
+/* Checks every tensor, in little memory. If anything is wrong, the message of a TK_ERROR_CORRUPT lists it. Unless it is
  * NULL, `unchecked` gets the number of tensors that have no checksum, so that damage within them cannot be seen. */
 tk_error* tk_verify(const char* path, uint64_t* unchecked);
 

@@ -74,8 +74,8 @@ struct Verification {
   std::vector<Problem> problems{};
 };
 
-/// Reads every byte of the checkpoint at `path`, in little memory, and reports all that is wrong instead of throwing at
-/// the first. `path` is as for Reader::open, but a folder means its newest checkpoint even if only an older one is
+/// Checks every tensor of the checkpoint at `path`, in little memory, and reports all that is wrong instead of throwing
+/// at the first. `path` is as for Reader::open, but a folder means its newest checkpoint even if only an older one is
 /// whole. Throws NotFoundError if there is no checkpoint to examine.
 Verification verify(std::string_view path, const VerifyOptions& options = {});
 

@@ -93,7 +93,7 @@ std::vector<TableBlock> read_table_index(std::uint64_t file_size, const RangeRea
   const std::uint64_t end = file_size - kTableFooterBytes;
   const std::string footer = read(end, kTableFooterBytes);
   if (!ends_like_table(footer)) {
-    throw CorruptError("it does not end as a checkpoint's table does, so it was cut short or is another kind of file");
+    throw CorruptError("it is not a weights file that tensorkeep reads, or it is one that was cut short");
   }
   std::string_view handles = std::string_view(footer).substr(0, kTableFooterBytes - kTableMagic.size());
   const BlockHandle metaindex = take_handle(handles, end);

@@ -71,7 +71,7 @@ def list_tensors(
 
 
 def verify(path: StrPath, *, finite: bool = False, threads: int | None = None) -> Verification:
-    """Reads every byte of a checkpoint, and reports all that is wrong instead of raising at the first.
+    """Checks every tensor of a checkpoint, and reports all that is wrong instead of raising at the first.
 
     Args:
         path: The checkpoint. A training folder means its newest, even if only an older one is whole.

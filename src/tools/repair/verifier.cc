@@ -241,7 +241,25 @@ Verification Verifier::check() {
       problem.next_step.resize(problem.next_step.size() - kOrSalvage.size());
     }
   }
+  mention_older_checkpoints();
   return std::move(report_);
+}
+
+/// Damage to a run's newest checkpoint may need no repair at all. It is said once, after the last such problem.
+void Verifier::mention_older_checkpoints() {
+  const auto is_damage = [](const Problem& problem) {
+    return problem.kind != Problem::Kind::kStateFile && problem.kind != Problem::Kind::kUnreadableTensor;
+  };
+  const auto is_other = [&](const StateEntry& entry) {
+    return save_path_of(entry.path) != save_path_of(location_.path) &&
+           examine_checkpoint(*storage_, entry.path).has_value();
+  };
+  const auto last = std::find_if(report_.problems.rbegin(), report_.problems.rend(), is_damage);
+  if (last != report_.problems.rend() && state_ && state_->parses() &&
+      std::ranges::any_of(state_->entries(), is_other)) {
+    last->next_step +=
+        ". The run has older checkpoints, not verified here, and a CheckpointManager resumes from the newest whole one";
+  }
 }
 
 std::vector<const TensorInfo*> Verifier::intact_tensors() const {

@@ -45,6 +45,7 @@ class Verifier {
   ReadOptions read_options();
   Reader open_exactly(const std::shared_ptr<Storage>& storage, Location location);
 
+  void mention_older_checkpoints();
   void check_object_graph();
   void check_extents();
   void check_checksums();

@@ -128,6 +128,13 @@ def test_version_and_help(command):
     for subcommand in ("ls", "cat", "verify", "tree", "diff", "average", "salvage", "tidy", "convert"):
         assert f"  {subcommand} " in command("--help").stdout
         assert f"tensorkeep {subcommand} " in command(subcommand, "--help").stdout
+    assert command("help", "ls", check=True).stdout == command("ls", "--help").stdout
+    assert command("help", check=True).stdout == command("--help").stdout
+
+
+def test_a_text_file_is_said_to_be_no_weights_file(command, tmp_path):
+    (tmp_path / "notes.txt").write_text("some notes\n" * 20)
+    assert "it is not a weights file" in command("ls", tmp_path / "notes.txt").stderr
 
 
 @pytest.mark.parametrize(

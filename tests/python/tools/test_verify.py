@@ -38,6 +38,15 @@ def test_a_sound_checkpoint_passes(command, model):
     assert (result.returncode, result.stdout) == (0, f"{model}: OK, 6 tensors (23.4 KiB)\n")
 
 
+@pytest.mark.parametrize("saves", [1, 2])
+def test_damage_to_a_run_mentions_older_checkpoints_if_there_are_any(tmp_path, saves):
+    manager = tk.train.CheckpointManager(tk.train.Checkpoint(model=weights()), tmp_path, max_to_keep=2)
+    newest = [manager.save() for _ in range(saves)][-1]
+    flip(f"{newest}.data-00000-of-00001", BYTES)
+    (problem,) = tk.verify(tmp_path).problems
+    assert ("CheckpointManager resumes from the newest whole one" in problem.next_step) == (saves == 2)
+
+
 def test_every_problem_is_reported_in_one_pass(command, tmp_path):
     path = tk.save(tmp_path / "m", weights(names="abcdefghij"), max_shard_bytes=2 * BYTES)
     shards = sorted(tmp_path.glob("m.data*"))
