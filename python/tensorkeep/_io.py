@@ -92,6 +92,11 @@ def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None 
     checked before anything is filled; if a checksum or storage fails after that, the contents of the arrays are
     unspecified. From an object store all is downloaded and checked first, so a failure changes nothing.
     """
+    if not hasattr(tensors, "items"):
+        raise TypeError(
+            f"load_into takes a path and then a dict from names to arrays, not a {type(tensors).__name__}; for a "
+            "PyTorch module, pass its state_dict(), or restore it with tensorkeep.train.Checkpoint"
+        )
     reader = _native.Reader(path, threads, True)
     targets: list[tuple[str, Piece]] = []
     finishes = []

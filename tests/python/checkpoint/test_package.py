@@ -102,6 +102,15 @@ def test_torch_tensors_are_saved_and_filled_in_place(torch, tmp_path):
         assert loaded[name].tolist() == targets[name].tolist() == tensor.tolist(), name
 
 
+def test_load_into_says_what_to_pass_for_a_module(torch, tmp_path):
+    saved, module = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    path = tk.save(tmp_path / "m", saved.state_dict())
+    with pytest.raises(TypeError, match=r"not a Linear.*state_dict\(\)"):
+        tk.load_into(path, module)
+    tk.load_into(path, module.state_dict())
+    assert torch.equal(module.weight, saved.weight)
+
+
 def test_reading_into_the_callers_memory(tmp_path):
     table = np.arange(12.0).reshape(4, 3)
     reader = tk.open(tk.save(tmp_path / "m", {"x": table, "s": [b"a", b"bc"]}))
