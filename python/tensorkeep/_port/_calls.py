@@ -87,13 +87,18 @@ def layer_facts(call: Call) -> tuple[Facts, Facts]:
     if call.layer_kind == "convolution":
         return {"groups": named.get("groups", 1)}, window_of(call, named["weight"].shape[2:])
     if call.layer_kind == "recurrent":
-        return {"activation": "relu" if "relu" in call.name else "tanh", "recurrent_activation": "sigmoid"}, {}
+        return {"activation": "relu" if "relu" in call.name else "tanh", "recurrent_activation": "sigmoid"}, (
+            {"sequence_axis": int(named["batch_first"])} if "batch_first" in named else {}
+        )
+    if call.layer_kind == "attention":
+        # The layer has turned its inputs by now, if it has `batch_first`.
+        return settings, {"is_ordered": True, "sequence_axis": 0}
     if "normalized_shape" in named:
         count = len(named["normalized_shape"])
         return {**settings, "normalization": call.name.removesuffix("_norm")}, {"axis": -count, "axis_count": count}
     if call.layer_kind == "norm":
         return {"num_groups": named["input"].shape[1], **settings, "normalization": "group"}, {"axis": 1}
-    return settings, {"axis": 1 if call.layer_kind in ("batch_norm", "prelu") else -1, "is_ordered": "query" in named}
+    return settings, {"axis": 1 if call.layer_kind in ("batch_norm", "prelu") else -1}
 
 
 def _axes(sources: Sequence[tuple[int, int] | None], **more: Any) -> Facts:

@@ -63,7 +63,8 @@ def mismatch_of(source: str, doubts: Sequence[tuple[str, str, list[str]]]) -> Mi
     # To show one of several candidates would be to guess.
     partner = candidates[0] if len(candidates) == 1 else "..."
     lines.append(
-        f"Pair two layers with pairs={{{layer!r}: {partner!r}}}, and leave one of "
-        f"either side out with pairs={{{layer!r}: None}}. The start of a name stands for all layers under it."
+        f"If the module differs from the source, mend it. Otherwise pair two layers with "
+        f"pairs={{{layer!r}: {partner!r}}}, or leave one of either side out with pairs={{{layer!r}: None}}. "
+        "The start of a name stands for all layers under it."
     )
     return MismatchError("\n".join(lines))

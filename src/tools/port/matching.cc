@@ -150,14 +150,12 @@ class Matcher {
       std::vector<std::string> others;
       for (const std::size_t other : scope.empty() ? std::vector(spare.begin(), spare.end()) : all_.module) {
         if (scope.empty() ? module_.layers[other].kind == layer.kind : choices_.module_scopes[other] == scope) {
-          candidates.push_back(other);
           others.push_back(fmt::format("{} ({})", quote(module_.layers[other].name), form(false, other)));
         }
       }
       const std::string lead = fmt::format("({}) fits no layer {}", form(true, index),
                                            scope.empty() ? "that the module has left" : "of " + quote(scope));
-      return Doubt{layer.name, others.empty() ? lead : listed_briefly(lead + ", not even", others),
-                   names_of(candidates)};
+      return Doubt{layer.name, others.empty() ? lead : listed_briefly(lead + ", not even", others)};
     }
     const std::string uncertainty = layer.kind == LayerKind::kTensor && !has_one_layout(layer, candidates[0])
                                         ? "belongs to no known kind of layer, so its layout is not known"

@@ -120,6 +120,8 @@ struct Step {
   std::int64_t axis = -1;
   /// How many axes from `axis` on a normalisation or a PReLU has weights for.
   std::size_t axis_count = 1;
+  /// In the module: the one of the first two axes along which a recurrent layer or an attention runs.
+  std::optional<std::size_t> sequence_axis{};
   /// Nothing for a new axis.
   std::vector<std::optional<AxisSource>> axes{};
   /// For each axis, if all that it does is to pad with zeros or to crop.

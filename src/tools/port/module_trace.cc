@@ -47,6 +47,9 @@ Step traced_step(const nlohmann::json& traced) {
   if (traced.contains("layer")) {
     step.layer = traced["layer"].get<std::size_t>();
   }
+  if (traced.contains("sequence_axis")) {
+    step.sequence_axis = traced["sequence_axis"].get<std::size_t>();
+  }
   for (const nlohmann::json& source : traced.value("axes", nlohmann::json::array())) {
     step.axes.push_back(source.is_null() ? std::nullopt : std::optional(Step::AxisSource{source.at(0), source.at(1)}));
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/text.h"
 #include "tools/port/layer_graph.h"
 
 namespace tensorkeep::port {
@@ -224,6 +225,24 @@ class SettingsComparison {
     }
   }
 
+  /// Keras has the batch first, and by default PyTorch has the sequence first. `stored` is null with no config.
+  void check_sequence_axis(const Step* stored, const Step& call, const std::string& module_name) {
+    const auto input = std::ranges::find(module_.steps, Step::Kind::kInput, &Step::kind);
+    if (!call.sequence_axis || call.shape.size() != 3 || input == module_.steps.end() || input->shape.empty()) {
+      return;
+    }
+    const std::int64_t length = call.shape[*call.sequence_axis];
+    const Shape* given =
+        stored != nullptr && !stored->inputs.empty() ? &source_.steps[stored->inputs[0]].shape : nullptr;
+    const bool agrees = given != nullptr && given->size() == 3 && (*given)[1] == length;
+    if (length == input->shape[0] && call.shape[0] != call.shape[1] && !agrees) {
+      findings_.assumptions.push_back(
+          fmt::format("{} seems to run along the example's first axis, which in Keras is the batch; unless the module "
+                      "takes its sequences time first, check batch_first",
+                      quote(module_name)));
+    }
+  }
+
   /// A pooling is known by the layers that feed it, if they feed no other of its kind.
   void compare_poolings(const Matching& matching) {
     std::map<std::pair<std::set<std::size_t>, bool>, std::array<std::vector<std::size_t>, 2>> found;
@@ -268,6 +287,8 @@ void compare_settings(const Model& source, const Model& module, const Matching& 
     const Layer& stored = source.layers[index];
     const Layer& live = module.layers[*partner];
     comparison.compare_layers(stored, live, module.steps[live_calls[*partner][0]]);
+    comparison.check_sequence_axis(stored_calls[index].empty() ? nullptr : &source.steps[stored_calls[index][0]],
+                                   module.steps[live_calls[*partner][0]], live.name);
     if (!stored_calls[index].empty()) {
       comparison.compare_windows(stored.name, live.name, stored_calls[index][0], live_calls[*partner][0]);
     }

@@ -120,6 +120,22 @@ def test_layers_over_sequences(tf, torch, tmp_path, case):
     assert error_of(torch, module, example, expected) < 1e-4
 
 
+@pytest.mark.parametrize("kind", ["model.keras", "checkpoint"])
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("is_attention", [False, True])
+def test_a_layer_that_runs_along_the_batch_is_noticed(tf, torch, tmp_path, kind, batch_first, is_attention):
+    layers, nn, start = tf.keras.layers, torch.nn, tf.keras.Input((5, 4))
+    end = (
+        layers.MultiHeadAttention(2, 2)(start, start) if is_attention else layers.LSTM(2, return_sequences=True)(start)
+    )
+    source = save_as(tf, tf.keras.Model(start, end), tmp_path / kind)
+    layer = (nn.MultiheadAttention if is_attention else nn.LSTM)(4, 2, batch_first=batch_first)
+    module = module_of(torch, lambda net, x: net.layer(*[x] * (3 if is_attention else 1))[0], layer=layer)
+    assert ("batch_first" not in str(port_and_mend(torch, source, module, torch.ones(1, 5, 4)))) == batch_first
+    if kind == "model.keras" and not batch_first:
+        assert "batch_first" not in str(port_and_mend(torch, source, module, torch.ones(5, 1, 4)))
+
+
 def attention_by_hand(net, x, memory):
     query, key, value = (
         layer(y).unflatten(-1, (2, 3)).transpose(1, 2) for layer, y in ((net.c, x), (net.a, memory), (net.d, memory))
