@@ -261,9 +261,14 @@ std::optional<ManagerCore::Resumed> ManagerCore::restore_first_whole(const Fresh
       }
       return "";
     };
+    const auto damage_of = [&](const std::string& other) {
+      const std::string fault =
+          checkpoint_fault([&] { RestorePlan(Reader::open(other, {.io = io_}), false).verify(0, 1); });
+      return fault.empty() ? fault : fault.substr(1);
+    };
     shared_->update_view(
         run_on_rank_zero(group_.get(), "restoring a checkpoint", restore, [&](const std::vector<std::string>&) {
-          shared_->folder->resumed(path, unreadable);
+          shared_->folder->resumed(path, unreadable, damage_of);
           return shared_->encoded_view();
         }));
     resumed_ = restoration;

@@ -280,7 +280,8 @@ std::vector<std::string> ManagedFolder::candidates() const {
   return paths;
 }
 
-void ManagedFolder::resumed(const std::string& path, const std::vector<std::string>& unreadable) {
+void ManagedFolder::resumed(const std::string& path, const std::vector<std::string>& unreadable,
+                            const DamageTest& damage_of) {
   for (const std::string& damaged : unreadable) {
     damaged_.insert(base_name(damaged));
     suspect_sharers_of(damaged);
@@ -295,6 +296,17 @@ void ManagedFolder::resumed(const std::string& path, const std::vector<std::stri
   }
   latest_ = path;
   best_ = rank_best(listed());
+  for (std::size_t rank = 0; rank < best_.size();) {
+    const std::string best = best_[rank];
+    const std::string damage = best != path && suspect_.contains(base_name(best)) ? damage_of(best) : "";
+    if (damage.empty()) {
+      ++rank;
+      continue;
+    }
+    warn(io(), fmt::format("{} no longer counts among the best, because it cannot be read: {}", best, damage));
+    damaged_.insert(base_name(best));
+    best_ = rank_best(listed());
+  }
 }
 
 void ManagedFolder::refuse_to_lose(const std::string& path, const KeepNotes& notes) const {

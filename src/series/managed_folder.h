@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -43,8 +44,12 @@ class ManagedFolder {
   /// any others of this name. Throws CorruptError if there is nothing but a damaged state file.
   std::vector<std::string> candidates() const;
 
-  /// Says that `path` was restored, after those that could not be read.
-  void resumed(const std::string& path, const std::vector<std::string>& unreadable);
+  /// Reads a whole checkpoint, and says why it is damaged, or "".
+  using DamageTest = std::function<std::string(const std::string& path)>;
+
+  /// Says that `path` was restored, after those that could not be read. One of the best that shares a file with those
+  /// is tested, so that it does not keep a whole checkpoint out of the best.
+  void resumed(const std::string& path, const std::vector<std::string>& unreadable, const DamageTest& damage_of);
 
   /// Whether the folder has moved on since `refresh`, as FolderState::is_overtaken.
   bool is_overtaken(int look) const;

@@ -133,6 +133,20 @@ def test_damage_is_remembered_after_its_checkpoint_is_saved_again(tmp_path):
     assert run.full == [1, 2, 7, 8]
 
 
+def test_a_best_checkpoint_that_shares_the_damage_gives_way_to_a_whole_one(tmp_path):
+    run = Run(tmp_path, 2, keep_best=1)
+    for metric in (0.9, 0.8, 0.7, 0.1, 0.6, 0.5):
+        newest = run.save(metric=metric)
+    assert identities(newest) & identities(tmp_path / "ckpt-4")
+    damage_in_place(largest_file(newest), 5000, keep_time=True)
+    with pytest.warns(match="ckpt-6 cannot be read"), pytest.warns(match="ckpt-4 no longer counts among the best"):
+        run.manager.restore_or_initialize()
+    run.save(metric=0.2)
+    run.restart()
+    run.save(3, metric=0.6)
+    assert run.manager.best_checkpoints == [str(tmp_path / "ckpt-7")]
+
+
 def test_a_new_process_verifies_the_files_that_its_resume_did_not_read(tmp_path):
     Run(tmp_path, 4).save(6)
     damage_in_place(largest_file(tmp_path / "ckpt-5"), 5000, keep_time=True)
