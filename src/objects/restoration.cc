@@ -9,6 +9,7 @@
 #include "checkpoint/open_checkpoint.h"
 #include "core/errors.h"
 #include "engine/read/download_stage.h"
+#include "formats/table.h"
 #include "tensor/box.h"
 
 namespace tensorkeep::train {
@@ -70,7 +71,7 @@ void Restoration::index_graph() {
 }
 
 void Restoration::prepare(LiveObjects& objects) {
-  match(objects, [&] { graph_ ? pair_up(0, 0) : match_by_name(objects, 0); });
+  match(objects, [&] { graph_ ? pair_up(0, 0) : match_by_name(objects, 0, ""); });
   if (reader_) {
     warn_of_idle_patterns(objects);
   }
@@ -116,7 +117,8 @@ void Restoration::attach(LiveObjects& objects, std::span<const Attachment> attac
       if (match == matches_.end() || matches_.contains(edge.child)) {
         continue;
       }
-      graph_ ? follow(match->second, edge) : match_by_name(objects, edge.child);
+      graph_ ? follow(match->second, edge)
+             : match_by_name(objects, edge.child, stored_path(match->second.path, edge.name));
     }
   });
   execute(objects);
@@ -169,7 +171,7 @@ void Restoration::follow(const Match& parent, const LiveEdge& edge) {
   if (!stored) {
     return;
   }
-  std::string path = exclusions_.empty() ? "" : plain_path(parent.path, edge.name);
+  std::string path = exclusions_.empty() ? "" : plain_path(parent.path.value_or(""), edge.name);
   if (exclusions_.matches(path) && !partners_[*stored]) {
     waive(*stored);
   }
@@ -285,25 +287,52 @@ void Restoration::match_slot(LiveObjects& objects, StoredSlot due) {
   }
 }
 
-void Restoration::match_by_name(LiveObjects& objects, Handle start) {
+std::optional<std::string> Restoration::stored_path(const std::optional<std::string>& parent,
+                                                    std::string_view edge) const {
+  // TensorFlow goes by the names of variables alone, and its own files must restore as they do there.
+  if (!parent || driver_of(reader_.value().format()).is_tensorflows) {
+    return std::nullopt;
+  }
+  std::string path = plain_path(*parent, edge);
+  const std::span<const TensorInfo> tensors = reader_.value().tensors();
+  const auto first = std::ranges::lower_bound(tensors, path, {}, &TensorInfo::name);
+  return first != tensors.end() && first->name.starts_with(path) ? std::optional(std::move(path)) : std::nullopt;
+}
+
+void Restoration::match_by_name(LiveObjects& objects, Handle start, std::optional<std::string> start_path) {
   Round& round = round_.value();
   const Reader& reader = round.plan.reader();
   Traversal live = traverse(objects, Purpose::kRestore, start, skip_slots_);
-  const std::vector<bool> left_out = exclusions_.left_out_of(ObjectGraph(live.nodes));
+  const ObjectGraph graph(live.nodes);
+  const std::vector<bool> left_out = exclusions_.left_out_of(graph);
+  std::vector<std::optional<std::string>> paths(live.nodes.size());
+  paths[0] = std::move(start_path);
+  // An object with other state besides, such as an optimizer's rates, would come back in part.
+  const auto is_only_tensors = [&](NodeId id) {
+    return std::ranges::all_of(live.values[id], [](const LiveValue& one) { return one.attribute == kVariableValue; });
+  };
+  for (const NodeId id : graph.order()) {
+    if (const auto& origin = graph.origin(id); origin && !origin->is_slot && is_only_tensors(origin->parent)) {
+      paths[id] = stored_path(paths[origin->parent], live.nodes[origin->parent].children[origin->edge].name);
+    }
+  }
   for (NodeId id = 0; id < live.nodes.size(); ++id) {
     const auto is_excluded = [&](const LiveValue& value) { return exclusions_.matches(value.full_name); };
     if (left_out[id] || std::ranges::any_of(live.values[id], is_excluded)) {
       excluded_.insert(live.handles[id]);
       continue;
     }
-    const auto [match, is_new] = matches_.try_emplace(live.handles[id]);
+    const auto [match, is_new] = matches_.try_emplace(live.handles[id], Match{.path = paths[id]});
     if (!is_new) {
       continue;
     }
     round.matched.push_back(live.handles[id]);
+    const TensorInfo* at_path = paths[id] ? reader.find(*paths[id]) : nullptr;
+    goes_by_paths_ = goes_by_paths_ || at_path != nullptr;
     for (LiveValue& value : live.values[id]) {
       // The name of any other attribute says what kind of object it describes.
-      if (const TensorInfo* tensor = value.attribute == kVariableValue ? reader.find(value.full_name) : nullptr) {
+      const TensorInfo* tensor = at_path != nullptr ? at_path : reader.find(value.full_name);
+      if (tensor != nullptr && value.attribute == kVariableValue) {
         round.plan.add(*tensor, std::move(value));
         take(tensor - reader.tensors().data());
       } else {

@@ -82,8 +82,8 @@ class Restoration {
     std::vector<std::string> unfilled{};
     /// If the object is one box of a larger tensor; its new slots are the same box.
     ShapeAndSlice part_of{};
-    /// Its plain_path in the program, if anything is excluded.
-    std::string path{};
+    /// Its plain_path in the program, if anything is excluded. In a name-based checkpoint, its `stored_path`.
+    std::optional<std::string> path{};
   };
 
   /// The matches and reads of one `prepare` or `attach`.
@@ -113,10 +113,13 @@ class Restoration {
   void waive(NodeId stored);
   void visit(LiveObjects& objects, Handle object);
   void match_slot(LiveObjects& objects, StoredSlot due);
-  void match_by_name(LiveObjects& objects, Handle start);
+  /// In a name-based checkpoint: the plain_path of a child, if some stored name may be that path or lie under it.
+  std::optional<std::string> stored_path(const std::optional<std::string>& parent, std::string_view edge) const;
+  void match_by_name(LiveObjects& objects, Handle start, std::optional<std::string> start_path);
   void take(std::size_t position);
   void undo_round();
   void require_all_matched(LiveObjects& objects) const;
+  bool has_restored_a_value() const;
   void warn_of_idle_patterns(LiveObjects& objects) const;
   std::vector<std::string> missing(LiveObjects& objects, bool counter_too) const;
   std::vector<std::string> unused(bool counter_too) const;
@@ -142,6 +145,8 @@ class Restoration {
   /// Live objects whose partners are excluded.
   std::unordered_set<Handle> excluded_;
   std::optional<Round> round_;
+  /// Whether a name-based checkpoint has a tensor at the path of some object.
+  bool goes_by_paths_ = false;
   bool carried_out_ = false;
   bool partial_expected_ = false;
 };

@@ -95,8 +95,12 @@ std::vector<std::string> Restoration::unused(bool counter_too) const {
   return keys;
 }
 
+bool Restoration::has_restored_a_value() const {
+  return std::ranges::any_of(values_, [](const StoredValue& value) { return value.taken && !value.is_counter; });
+}
+
 void Restoration::require_some_match(LiveObjects& objects) const {
-  if (std::ranges::any_of(values_, [](const StoredValue& value) { return value.taken && !value.is_counter; })) {
+  if (has_restored_a_value()) {
     return;
   }
   const std::vector<std::string> stored = unused(false);
@@ -143,7 +147,7 @@ std::optional<std::string> Restoration::failure(RestoreCheck check, LiveObjects&
     return "nothing was restored, because no checkpoint was given";
   }
   if (graph_ && check == RestoreCheck::kNontrivialMatch) {
-    if (std::ranges::any_of(values_, [](const StoredValue& value) { return value.taken && !value.is_counter; })) {
+    if (has_restored_a_value()) {
       return std::nullopt;
     }
     return fmt::format("{}: none of its {} matched an object", path_, listed_values(unused(false)));
@@ -155,7 +159,8 @@ std::optional<std::string> Restoration::failure(RestoreCheck check, LiveObjects&
 }
 
 std::optional<std::string> Restoration::parting_warning() const {
-  if (partial_expected_ || !carried_out_ || !graph_) {
+  // It is usual to take only some variables by their names.
+  if (partial_expected_ || !carried_out_ || (!graph_ && !goes_by_paths_ && has_restored_a_value())) {
     return std::nullopt;
   }
   const std::vector<std::string> keys = unused(false);

@@ -1,5 +1,7 @@
 """PyTorch's modules, optimizers, schedulers and tensors as children of a Checkpoint."""
 
+import gc
+
 import pytest
 
 import tensorkeep as tk
@@ -120,6 +122,32 @@ def test_a_name_based_checkpoint_fills_a_module_by_its_keys(torch, tmp_path):
     source, target = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
     Checkpoint(model=target).restore(tk.save(tmp_path / "names", source.state_dict())).assert_consumed()
     assert torch.equal(target.weight, source.weight)
+
+
+@pytest.mark.parametrize("name", ["nested.pt", "exported.safetensors"])
+def test_a_file_of_nested_state_fills_each_module_from_its_own_path(torch, tmp_path, name):
+    sources, targets = ({role: torch.nn.Linear(2, 2) for role in ("model", "ema")} for _ in range(2))
+    torch.save({role: module.state_dict() for role, module in sources.items()}, tmp_path / "nested.pt")
+    tk.convert(Checkpoint(**sources).write(tmp_path / "c"), tmp_path / "exported.safetensors")
+    checkpoint = Checkpoint(model=targets["model"])
+    status = checkpoint.read(tmp_path / name, strict=True)
+    checkpoint.ema = targets["ema"]
+    status.assert_consumed()
+    assert all(torch.equal(targets[role].weight, sources[role].weight) for role in sources)
+
+
+@pytest.mark.parametrize(("role", "unused"), [("model", "optimizer/state/0/exp_avg"), ("net", "model/bias")])
+def test_what_a_file_of_nested_state_does_not_restore_is_told(torch, tmp_path, role, unused):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, tmp_path / "nested.pt")
+    optimizer.step()
+    with pytest.warns(tk.CheckpointWarning, match=f"no object took .*{unused}"):  # noqa: PT031
+        Checkpoint(optimizer=optimizer, **{role: model}).read(tmp_path / "nested.pt")
+        gc.collect()
+    assert optimizer.state[model.weight]["step"] == 2
 
 
 @pytest.mark.parametrize(
