@@ -134,7 +134,10 @@ class S3Server:
         client = self.client()
         if not client.exists(BUCKET):
             client.call_s3("create_bucket", Bucket=BUCKET)
-        client.pipe_file(f"{BUCKET}/ready", bytes(100_000))
+        # Once it has a volume, SeaweedFS holds writes back until it is 15 seconds old, and fails those that overlap
+        # meanwhile. The first write makes the volume, and the second waits that out.
+        for _ in range(2):
+            client.pipe_file(f"{BUCKET}/ready", bytes(100_000))
         client.cat_file(f"{BUCKET}/ready")
 
     def _wait_until(self, succeeds):
