@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading
@@ -10,7 +11,8 @@ from tensorkeep._stores._messages import explained
 from tensorkeep._stores._store import Store
 
 # A child that was forked while another thread imports a driver would wait for ever for that thread's import locks.
-# Drivers need the lock of `logging`, which `fork` takes too. Its hooks run in reverse, so `logging` comes first.
+# Drivers need `logging` and thread pools, whose locks `fork` takes too. Its hooks run in reverse, and one that is added
+# while it waits runs only in part, so those modules come first.
 _importing = threading.RLock()
 os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
 

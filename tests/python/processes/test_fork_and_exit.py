@@ -59,7 +59,8 @@ def test_a_child_can_load_the_package_that_a_thread_of_its_parent_is_loading(tmp
             assert os.waitpid(child, 0)[1] == 0
 
         fork_during(lambda: tk.load, "numpy")
-        fork_during(lambda: tk.save("memory://m", {"a": 1}), "fsspec")
+        # The child's copy of the store may have its parent's lease, so each saves to its own path.
+        fork_during(lambda: tk.save(f"memory://m{os.getpid()}", {"a": 1}), "fsspec")
     """
     run_script(tmp_path, code, prelude="import os, signal, threading, time, tensorkeep as tk, logging\n")
 
