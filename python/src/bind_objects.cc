@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "callbacks.h"
 #include "conversions.h"
+#include "interpreter_exit.h"
 #include "objects/manager_core.h"
 #include "python_objects.h"
 #include "train_conversions.h"
@@ -19,7 +20,7 @@ using train::Restoration;
 template <typename Call>
 auto guarded_callback(nb::handle callable, Call call) {
   return [held = std::make_shared<HeldObject>(nb::borrow(callable)), call](const auto&... arguments) {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     return call(nb::object(held->attr("__call__")), arguments...);
   };
 }
@@ -91,7 +92,7 @@ class WalkerSupply {
 
   ManagerCore::FreshObjects fresh() {
     return [this]() -> train::LiveObjects& {
-      const nb::gil_scoped_acquire gil;
+      const HeldGil gil;
       walker_ = make_();
       return objects_.emplace(walker_);
     };

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "conversions.h"
+#include "interpreter_exit.h"
 #include "saveables.h"
 #include "tensorkeep/restore_ops.h"
 #include "tensorkeep/saver.h"
@@ -79,7 +80,7 @@ class BoundSaver {
     }
     if (!settings.attr("clock").is_none()) {
       options.clock = [settings] {
-        const nb::gil_scoped_acquire gil;
+        const HeldGil gil;
         return nb::cast<double>(nb::float_(settings.attr("clock")()));
       };
     }
@@ -258,7 +259,7 @@ train::VocabInfo vocab_info_from_python(nb::handle info) {
                              option_of<int>(info, "axis")};
   if (!info.attr("backup_initializer").is_none()) {
     converted.backup_initializer = [info](DType dtype, const Shape& shape) {
-      const nb::gil_scoped_acquire gil;
+      const HeldGil gil;
       const nb::object rows = info.attr("backup_initializer")(shape_to_python(shape));
       return tensor_from_python(nb::module_::import_("numpy").attr("asarray")(rows, dtype_to_python(dtype)));
     };
@@ -303,7 +304,7 @@ void bind_warm_start(nb::module_& module) {
       options.vars_to_warm_start.push_back(name_from_python(pattern));
     }
     options.matches = [matches](const std::string& pattern, const std::string& name) {
-      const nb::gil_scoped_acquire gil;
+      const HeldGil gil;
       return !matches(name_to_python(pattern), name_to_python(name)).is_none();
     };
     for (const auto [name, info] : vocabularies) {

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "interpreter_exit.h"
+
 namespace tensorkeep::python {
 namespace {
 
@@ -36,21 +38,19 @@ void rethrow_for_engine(const nb::python_error& error) {
 
 HeldObject::~HeldObject() {
   if (nb::is_alive()) {
-    if (const nb::gil_scoped_acquire gil; gil) {
-      object_.reset();
-    }
+    const HeldGil gil;
+    object_.reset();
   }
   object_.release();
 }
 
 void HeldObject::call_quietly(const char* method) const noexcept {
   if (nb::is_alive()) {
-    if (const nb::gil_scoped_acquire gil; gil) {
-      try {
-        object_.attr(method)();
-      } catch (nb::python_error& error) {
-        error.discard_as_unraisable(object_);
-      }
+    const HeldGil gil;
+    try {
+      object_.attr(method)();
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(object_);
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "interpreter_exit.h"
 #include "tensorkeep/error.h"
 
 /// For C++ interfaces that are implemented in Python, and that the engine calls from any thread without the GIL.
@@ -19,12 +20,11 @@ namespace nb = nanobind;
 template <typename Action>
 auto call_python(const Action& action) {
   if (nb::is_alive()) {
-    if (const nb::gil_scoped_acquire gil; gil) {
-      try {
-        return action();
-      } catch (const nb::python_error& error) {
-        rethrow_for_engine(error);
-      }
+    const HeldGil gil;
+    try {
+      return action();
+    } catch (const nb::python_error& error) {
+      rethrow_for_engine(error);
     }
   }
   throw IoError("Python has already shut down");

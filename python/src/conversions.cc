@@ -78,16 +78,16 @@ IoOptions io_options(std::optional<int> threads) {
   // Only the process's first thread runs Python's signal handlers, so no other needs to queue for the GIL.
   const auto check_signals = [](std::uint64_t, std::uint64_t) {
     if (is_first_thread() && nb::is_alive()) {
-      if (const nb::gil_scoped_acquire gil; gil && PyErr_CheckSignals() != 0) {
+      const HeldGil gil;
+      if (PyErr_CheckSignals() != 0) {
         throw nb::python_error();
       }
     }
   };
   const auto warn = [](const std::string& message) {
     if (nb::is_alive()) {
-      if (const nb::gil_scoped_acquire gil; gil) {
-        nb::module_::import_("tensorkeep._errors").attr("warn")(name_to_python(message));
-      }
+      const HeldGil gil;
+      nb::module_::import_("tensorkeep._errors").attr("warn")(name_to_python(message));
     }
   };
   // A call from a finaliser at exit must not wait for helper threads, which could never get the GIL.

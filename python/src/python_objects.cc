@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include "conversions.h"
+#include "interpreter_exit.h"
 #include "pieces.h"
 #include "tensor/dtypes.h"
 
@@ -34,7 +35,7 @@ PythonObjects::~PythonObjects() {
 }
 
 void PythonObjects::with_access(const std::function<void()>& action) {
-  const nb::gil_scoped_acquire gil;
+  const HeldGil gil;
   action();
 }
 

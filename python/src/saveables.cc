@@ -3,6 +3,7 @@
 #include "conversions.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "interpreter_exit.h"
 #include "pieces.h"
 #include "saver/saveables.h"
 #include "tensor/copy.h"
@@ -23,7 +24,7 @@ std::vector<train::SaveSpec> specs_from_python(nb::handle saveable) {
   for (const nb::handle spec : saveable.attr("specs")) {
     const nb::object dtype = spec.attr("dtype");
     const auto produce = [saveable, position = specs.size()] {
-      const nb::gil_scoped_acquire gil;
+      const HeldGil gil;
       return tensor_from_python(saveable.attr("specs")[nb::int_(position)].attr("_host_tensor")());
     };
     specs.push_back({name_from_python(spec.attr("name")),
@@ -44,7 +45,7 @@ class PythonSaveable : public train::SaveableObject {
   nb::handle object() const { return object_; }
 
   void restore(std::span<const Tensor> tensors, const std::vector<Shape>* shapes) override {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     nb::list tuples;
     for (const Shape& shape : shapes != nullptr ? std::span(*shapes) : std::span<const Shape>()) {
       tuples.append(shape_to_python(shape));
@@ -69,7 +70,7 @@ void rethrow_if_of_kind(const nb::python_error& error, const char* kind) {
 
 Tensor tensor_from_python(nb::handle value) {
   const std::shared_ptr<const InputArray> input(new InputArray(value), [](const InputArray* held) {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     delete held;
   });
   const TensorView& view = input->view();
@@ -157,13 +158,13 @@ train::Variable BoundVariables::borrow(nb::handle leaf) {
 }
 
 void PythonBuilder::save_op(const std::string& filename, train::Saveables saveables, const WriteOptions& /*options*/) {
-  const nb::gil_scoped_acquire gil;
+  const HeldGil gil;
   calls_.attr("save")(path_to_python(filename), to_python(saveables));
 }
 
 std::vector<Tensor> PythonBuilder::bulk_restore(const Reader& checkpoint, train::Saveables saveables,
                                                 int preferred_shard, bool restore_sequentially) {
-  const nb::gil_scoped_acquire gil;
+  const HeldGil gil;
   try {
     std::vector<Tensor> tensors;
     const nb::object values = calls_.attr("restore")(nb::cast(checkpoint, nb::rv_policy::copy), to_python(saveables),

@@ -46,6 +46,20 @@ sys.modules["lingering"] = Lingering()
     assert (result.stdout, result.stderr) == ("3", "")
 
 
+def test_a_finaliser_at_exit_can_save_and_restore_objects(tmp_path):
+    code = """
+        class Lingering:
+            checkpoint = tk.train.Checkpoint(weights=np.ones(2))
+            def __del__(self, write=os.write):
+                self.checkpoint.read(self.checkpoint.write("last")).assert_consumed()
+                write(1, b"restored")
+        Lingering()  # This one goes at once, and imports what the other needs.
+        sys.modules["lingering"] = Lingering()
+    """
+    result = run_script(tmp_path, code)
+    assert (result.stdout, result.stderr) == ("restored" * 2, "")
+
+
 def test_a_child_can_load_the_package_that_a_thread_of_its_parent_is_loading(tmp_path):
     code = """
         def fork_during(call, module):
