@@ -67,7 +67,11 @@ def run_row(
     contenders = [row.contenders[0], *(one for one in row.contenders[1:] if re.search(options.peers, one.name))]
     if options.beside:
         contenders.append(dataclasses.replace(row.contenders[0], name=OTHER_BUILD))
-    serving = {one.name: workers[one.name.split()[0].rstrip(",")] for one in contenders}
+    libraries = {one.name: one.name.split()[0].rstrip(",") for one in contenders}
+    # Some libraries keep gigabytes from their last row, which this one may need.
+    for idle in workers.keys() - libraries.values():
+        workers.pop(idle).close()
+    serving = {name: workers[library] for name, library in libraries.items()}
     scratch = Path(tempfile.mkdtemp(prefix="tensorkeep-bench-", dir=options.folder))
     try:
         prepare_all(suite, row, serving, scratch, options.scale)
