@@ -13,13 +13,15 @@ ask_python(numpy_include numpy "numpy.get_include()")
 find_package(nanobind CONFIG REQUIRED)
 
 tensorkeep_sources(sources src)
+# By default nanobind optimises for size, but the binding has loops over every tensor.
+set(module_options NB_DOMAIN tensorkeep NB_SUPPRESS_WARNINGS NOMINSIZE)
 if(SKBUILD_SABI_VERSION)
   # One module for every Python. The part of nanobind that depends on the version comes from the package nanobind-backend.
-  nanobind_add_module(_native NB_DOMAIN tensorkeep NB_SUPPRESS_WARNINGS BACKEND_MODULE nanobind_backend ${sources})
+  nanobind_add_module(_native ${module_options} BACKEND_MODULE nanobind_backend ${sources})
   # The limited API of Python 3.10 has PyMemoryView_FromMemory, but leaves out the names of its two flags.
   target_compile_definitions(_native PRIVATE PyBUF_READ=0x100 PyBUF_WRITE=0x200)
 else()
-  nanobind_add_module(_native NB_DOMAIN tensorkeep NB_SUPPRESS_WARNINGS ${sources})
+  nanobind_add_module(_native ${module_options} ${sources})
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 endif()
 target_include_directories(_native SYSTEM PRIVATE ${numpy_include})

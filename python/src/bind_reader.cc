@@ -86,12 +86,15 @@ struct Downloads {
   std::shared_ptr<DownloadStage> stage;
 };
 
-/// Each target is (name, array, full shape, offset), the last two None for a whole tensor. Unless `later` is None, an
-/// object store's bytes are all downloaded before any array changes, with those of each (name, offset, shape) in it.
+/// Each target is a name, an array and its box, which is None for a whole tensor. Unless `later` is None, an object
+/// store's bytes are all downloaded before any array changes, with those of each (name, offset, shape) in it.
 Downloads fill_arrays(const Reader& reader, const nb::list& targets, nb::handle later) {
   std::vector<OutputArray> arrays;
   std::vector<MutableTensorView> views;
   std::vector<ReadRequest> requests;
+  arrays.reserve(targets.size());
+  views.reserve(targets.size());
+  requests.reserve(targets.size());
   const TensorNames known(reader);
   for (const nb::handle target : targets) {
     const std::string name = name_from_python(target[0]);
@@ -101,12 +104,12 @@ Downloads fill_arrays(const Reader& reader, const nb::list& targets, nb::handle 
                  [&] {
                    views.push_back(arrays.emplace_back(target[1]).view());
                    requests.push_back({tensor.name});
-                   if (!target[2].is_none()) {
-                     if (const Shape whole = shape_from_python(target[2]); whole != tensor.shape) {
+                   if (const nb::object box = target[2]; !box.is_none()) {
+                     if (const Shape whole = shape_from_python(box[0]); whole != tensor.shape) {
                        throw MismatchError("its shape is " + shape_text(tensor.shape) +
                                            ", but the destination is a part of " + shape_text(whole));
                      }
-                     requests.back().slice = slice_at(target[3], views.back().shape);
+                     requests.back().slice = slice_at(box[1], views.back().shape);
                    }
                  });
   }

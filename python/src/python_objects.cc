@@ -49,14 +49,17 @@ train::LiveObject PythonObjects::describe(train::Handle object, train::Purpose p
   const auto parts =
       nb::cast<nb::tuple>(passing_refusals_on([&] { return describe_(object, static_cast<int>(purpose), stored); }));
   train::LiveObject live;
-  for (const nb::handle edge : parts[0]) {
+  const auto part = [&](int position) { return nb::tuple(nb::handle(parts[position])); };
+  const nb::tuple edges = part(0);
+  live.children.reserve(edges.size());
+  for (const nb::handle edge : edges) {
     live.children.push_back({name_from_python(edge[0]), nb::cast<train::Handle>(edge[1]),
                              nb::len(edge) > 2 ? std::optional(name_from_python(edge[2])) : std::nullopt});
   }
-  for (const nb::handle value : parts[1]) {
+  for (const nb::handle value : part(1)) {
     live.values.push_back(convert_value(value, purpose));
   }
-  for (const nb::handle slot : parts[2]) {
+  for (const nb::handle slot : part(2)) {
     live.slots.push_back(
         {nb::cast<train::Handle>(slot[0]), name_from_python(slot[1]), nb::cast<train::Handle>(slot[2])});
   }

@@ -11,7 +11,7 @@ from tensorkeep._arrays._adapter import Piece
 from tensorkeep._arrays._adapters import pieces_of
 from tensorkeep._arrays._distributed import Sharded, as_collective
 from tensorkeep._arrays._dtensor import is_dtensor
-from tensorkeep._arrays._filling import about, fill, planned
+from tensorkeep._arrays._filling import Target, about, fill, planned
 from tensorkeep._arrays._jax import is_key
 from tensorkeep._arrays._numpy import MASK_IS_LOST, is_masked
 from tensorkeep._errors import InvalidArgumentError, UnsupportedError
@@ -98,16 +98,16 @@ def load_into(path: StrPath, tensors: Mapping[str, Any], *, threads: int | None 
             "PyTorch module, pass its state_dict(), or restore it with tensorkeep.train.Checkpoint"
         )
     reader = _native.Reader(path, threads, True)
-    targets: list[tuple[str, Piece]] = []
+    targets: list[Target] = []
     finishes = []
     for name, value in tensors.items():
         if type(value) is np.ndarray:
-            targets.append((name, Piece(value)))
+            targets.append((name, value, None))
             continue
         with about(f"{reader.path}: tensor {name!r}"):
             for one in _boxes_in(value):
                 pieces, finish = planned(one, tensors, name)
-                targets += [(name, piece) for piece in pieces]
+                targets += [(name, *piece) for piece in pieces]
                 finishes.append(finish)
     fill(reader, targets, download_first=True)
     for finish in finishes:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from tensorkeep._arrays._adapter import Adapter, DeviceArray, Filling, HostVaria
 from tensorkeep._arrays._distributed import Sharded
 from tensorkeep._errors import UnsupportedError
 from tensorkeep._types import Array
+
+_Answer = TypeVar("_Answer")
 
 
 class _HolderAdapter(Adapter):
@@ -124,7 +127,12 @@ def is_of(kind: type, module: str, name: str) -> bool:
     return isinstance(base, type) and base in kind.__mro__
 
 
-@functools.lru_cache(maxsize=4096)
+def remembered_by_type(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    """For a question that is asked about the type of every object in a save or restore."""
+    return functools.lru_cache(maxsize=4096)(question)
+
+
+@remembered_by_type
 def _adapter_of_type(kind: type) -> Adapter | None:
     own = ((np.ndarray, _numpy.NumpyAdapter), (HostVariable, _numpy.HostVariableAdapter), (Sharded, _ShardedAdapter))
     for base, make in own:
@@ -140,8 +148,7 @@ def _adapter_of_type(kind: type) -> Adapter | None:
 
 def adapter_for(value: Any) -> Adapter | None:
     """None if `value` is not an array or a variable."""
-    kind: type = type(value)
-    adapter = _adapter_of_type(kind)
+    adapter = _adapter_of_type(type(value))
     return None if adapter is _NNX_VARIABLE and adapter_for(raw_value(value)) is None else adapter
 
 

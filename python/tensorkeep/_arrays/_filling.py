@@ -13,6 +13,9 @@ from tensorkeep._arrays._adapter import DeviceArray, Index, Piece
 from tensorkeep._arrays._adapters import adapter_for, filling_by_name
 from tensorkeep._errors import Error, InvalidArgumentError
 
+# The name of a stored tensor, and the fields of a `Piece`. A plain tuple is several times quicker to make.
+Target = tuple[str, Any, tuple[Index, Index] | None]
+
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
@@ -35,15 +38,15 @@ def planned(value: Any, container: Any, key: Any) -> tuple[list[Piece], Callable
     return pieces, (lambda: container.__setitem__(key, finish())) if is_immutable else finish
 
 
-def fill(reader: _native.Reader, targets: list[tuple[str, Piece]], *, download_first: bool = False) -> None:
+def fill(reader: _native.Reader, targets: list[Target], *, download_first: bool = False) -> None:
     """Checks the name, dtype and shape of every target before it fills any.
 
     With `download_first`, all that comes from an object store has arrived and passed its checksums by then, too.
     """
-    on_devices = [(name, array, box) for name, (array, box) in targets if isinstance(array, DeviceArray)]
+    on_devices = [target for target in targets if isinstance(target[1], DeviceArray)]
     _native.fill_device_arrays(reader, on_devices, True)
     downloads = reader.fill(
-        [(name, array, *(box or (None, None))) for name, (array, box) in targets if not isinstance(array, DeviceArray)],
+        [target for target in targets if not isinstance(target[1], DeviceArray)] if on_devices else targets,
         [(name, box[1] if box else None, array.shape) for name, array, box in on_devices] if download_first else None,
     )
     _native.fill_device_arrays(reader, on_devices, False)
@@ -56,5 +59,5 @@ def fill_one(reader: _native.Reader, name: str, out: Any, box: tuple[Index, Inde
         pieces, finish = planned(out, None, None)
         if box is not None and any(piece.box is not None for piece in pieces):
             raise InvalidArgumentError("a value that is split says itself which part it is, so it takes no index")
-    fill(reader, [(name, Piece(piece.array, box or piece.box)) for piece in pieces])
+    fill(reader, [(name, piece.array, box or piece.box) for piece in pieces])
     finish()

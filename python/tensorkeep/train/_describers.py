@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorkeep._arrays._adapters import adapter_for, is_nnx_variable, is_tensor, raw_value, set_raw_value
+from tensorkeep._arrays._adapters import (
+    adapter_for,
+    is_nnx_variable,
+    is_tensor,
+    raw_value,
+    remembered_by_type,
+    set_raw_value,
+)
 from tensorkeep._arrays._numpy import filling_with_text, holds_text, is_plain
 from tensorkeep._errors import InvalidArgumentError, MismatchError, warn
 from tensorkeep._types import Array
@@ -308,7 +315,8 @@ def _describe_state(walker: Walker, owner: Any, purpose: int) -> Description:
     )
 
 
-def _choose_describer(kind: type) -> Describer | None:
+@remembered_by_type
+def describer_of_type(kind: type) -> Describer | None:
     """None if only an instance can tell. The first base that fits decides."""
     if _keras.is_keras_object(kind):
         return _describe_keras_object
@@ -335,6 +343,3 @@ def _choose_describer(kind: type) -> Describer | None:
     )
     found = next((describer for base, describer in describers if issubclass(kind, base)), None)
     return _describe_nnx_object if found is None and is_nnx_class(kind) else found
-
-
-describer_of_type: Callable[[type], Describer | None] = functools.lru_cache(maxsize=4096)(_choose_describer)

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from tensorkeep._arrays._adapters import adapter_for, is_of
+from tensorkeep._arrays._adapters import adapter_for, is_of, remembered_by_type
 from tensorkeep.train._kinds import CONTAINERS, is_dataclass_instance, is_mutable_collection, items_of
 from tensorkeep.train._states._forms import FORMS, is_flax_mapping, open_pytree
 
@@ -14,6 +14,7 @@ from tensorkeep.train._states._forms import FORMS, is_flax_mapping, open_pytree
 Home = tuple[int, str]
 
 
+@remembered_by_type
 def is_nnx_class(kind: type) -> bool:
     return is_of(kind, "flax.nnx", "Pytree") or is_of(kind, "flax.nnx", "Object")
 

@@ -14,7 +14,7 @@ import numpy as np
 from tensorkeep import _native
 from tensorkeep._errors import InvalidArgumentError, warn
 from tensorkeep.train._containers import unwatched, watched
-from tensorkeep.train._describers import Description
+from tensorkeep.train._describers import Description, describe_variable
 from tensorkeep.train._kinds import CONTAINERS
 from tensorkeep.train._module import NOTES, Module, Optimizer, make_slot, notes_on, slots_of
 from tensorkeep.train._numbers import weak_type_restorer
@@ -22,6 +22,7 @@ from tensorkeep.train._places import Places, Replaceable, may_be_replaced
 from tensorkeep.train._states._state_dicts import State, StateTensor
 from tensorkeep.train._stored import StoredCheckpoint
 from tensorkeep.train._values import RESTORE, SETTLED, UNNAMED, Value, values_of
+from tensorkeep.train._variable import Variable
 from tensorkeep.train._walker import Walker
 
 _serials = itertools.count()
@@ -69,13 +70,17 @@ class Restore(Walker):
         self.stored, self._survey = StoredCheckpoint(reader, graph), None
 
     def describe(self, handle: int, purpose: int, stored_node: int | None) -> Description:
-        if type(self.objects[handle]) is Replaceable:
+        value = self.objects[handle]
+        # Most objects are variables below the root, and need nothing of what follows.
+        if type(value) is Variable and handle != 0 and not _filled_by:
+            return describe_variable(self, value, purpose)
+        if type(value) is Replaceable:
             self._stored_node = stored_node
             return self._describe_replaceable(handle, purpose)
         children, values, slots = super().describe(handle, purpose, stored_node)
         if purpose == RESTORE and children:
-            self._note_homes(self.objects[handle], children)
-        if purpose == RESTORE and _filled_by and self._is_overtaken(self.objects[handle]):
+            self._note_homes(value, children)
+        if purpose == RESTORE and _filled_by and self._is_overtaken(value):
             values = [Value(attribute, suffix, name, fit=SETTLED) for attribute, suffix, name, *_ in values]
         return children, values, slots
 
@@ -201,8 +206,8 @@ class Restore(Walker):
             restores[:] = sorted([*(one for one in restores if one in _waiting), self], key=lambda one: one._serial)
 
     def _note_homes(self, parent: Any, children: Any) -> None:
-        for name, handle, *_ in children:
-            child = self.objects[handle]
+        for edge in children:
+            name, child = edge[0], self.objects[edge[1]]
             if not isinstance(child, CONTAINERS):
                 continue
             if self.checkpoint is not None and unwatched(vars(self.checkpoint).get(name)) is child:

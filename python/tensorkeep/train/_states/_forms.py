@@ -16,7 +16,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from tensorkeep._arrays._adapters import is_nnx_variable, is_of, raw_value
+from tensorkeep._arrays._adapters import is_nnx_variable, is_of, raw_value, remembered_by_type
 from tensorkeep.train._kinds import is_dataclass_instance
 
 _BUILT_IN = (collections.Counter, collections.OrderedDict, dict, list, tuple, set, frozenset)
@@ -50,6 +50,7 @@ def _key_of(entry: Any) -> Any:
     return next((getattr(entry, name) for name in ("key", "name", "idx") if hasattr(entry, name)), entry)
 
 
+@remembered_by_type
 def is_flax_mapping(kind: type) -> bool:
     return any(is_of(kind, *base) for base in _FLAX_MAPPINGS)
 
