@@ -219,7 +219,9 @@ InputArray::InputArray(nb::handle value) {
   PyArrayObject* array = as_array(owner_);
   const DType dtype = dtype_of_array(array);
   if (holds_strings(dtype)) {
-    view_ = strings_.emplace(strings_from_python(value, dtype)).view();
+    auto strings = std::make_unique<Tensor>(strings_from_python(value, dtype));
+    view_ = strings->view();
+    owner_ = capsule_of(std::move(strings));
     return;
   }
   MutableTensorView numbers = view_of_array(array, dtype);

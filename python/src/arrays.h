@@ -43,9 +43,14 @@ class InputArray {
 
   const TensorView& view() const { return view_; }
 
+  /// Gives up the view, whose elements then live as long as `owners` does. Many arrays take less memory this way.
+  TensorView release_to(std::vector<nb::object>& owners) && {
+    owners.push_back(std::move(owner_));
+    return std::move(view_);
+  }
+
  private:
   nb::object owner_;
-  std::optional<Tensor> strings_;
   TensorView view_;
 };
 

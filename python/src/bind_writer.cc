@@ -17,20 +17,22 @@ namespace {
 
 /// `pieces_of(value)` gives each `Piece` that a value stands for. Returns the size of the values.
 std::uint64_t add_python_tensors(Writer& writer, const std::string& path, const nb::dict& tensors,
-                                 const nb::callable& pieces_of, std::vector<InputArray>& arrays) {
+                                 const nb::callable& pieces_of, std::vector<nb::object>& arrays) {
   const nb::object ndarray = nb::module_::import_("numpy").attr("ndarray");
   arrays.reserve(tensors.size());
   std::uint64_t bytes = 0;
   for (const auto item : tensors) {
-    const std::string name = name_from_python(item.first);
+    std::string name = name_from_python(item.first);
     const auto converted = [&](const auto& convert) {
       return with_context([&] { return path + ": tensor " + quote(name); }, convert);
     };
-    const auto borrow = [&](nb::handle array) { return converted([&] { return arrays.emplace_back(array).view(); }); };
+    const auto borrow = [&](nb::handle array) {
+      return converted([&] { return InputArray(array).release_to(arrays); });
+    };
     if (item.second.type().is(ndarray)) {
       TensorView view = borrow(item.second);
       bytes += train::value_bytes(view);
-      writer.add(name, std::move(view));
+      writer.add(std::move(name), std::move(view));
       continue;
     }
     const nb::object pieces = converted([&] { return passing_refusals_on([&] { return pieces_of(item.second); }); });
@@ -63,7 +65,7 @@ nb::tuple save_tensors(nb::handle path, const nb::dict& tensors, const nb::calla
                          .durable = durable,
                          .group = std::move(group),
                          .base = base.is_none() ? "" : path_from_python(base)});
-  std::vector<InputArray> arrays;
+  std::vector<nb::object> arrays;
   std::uint64_t bytes = 0;
   try {
     without_gil([&] {
