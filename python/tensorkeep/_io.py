@@ -1,7 +1,7 @@
 """Saving and loading a dict of arrays."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -145,7 +145,12 @@ def _has_mask(value: Any) -> bool:
     return is_masked(value.local if isinstance(value, Sharded) else value)
 
 
-def _pieces_to_save(value: Any) -> list[Piece]:
+def _pieces_to_save(value: Any) -> Sequence[tuple[Any, Any]]:
+    """Each item has the fields of a Piece."""
+    boxes = _boxes_in(value)
+    # A tensor may come in many thousands of boxes, and the engine takes plain arrays as they are.
+    if all(type(one) is Sharded and type(one.local) is np.ndarray for one in boxes):
+        return [(one.local, (one.shape, one.offset)) for one in boxes]
     if _has_mask(value):
         raise TypeError(MASK_IS_LOST)
     if is_key(value):
@@ -153,4 +158,4 @@ def _pieces_to_save(value: Any) -> list[Piece]:
     # Whatever a NumPy array holds, `load` is documented to return it as numbers or as bytes.
     if isinstance(value, np.ndarray):
         return [Piece(value)]
-    return [piece for one in _boxes_in(value) for piece in pieces_of(one)]
+    return [piece for one in boxes for piece in pieces_of(one)]

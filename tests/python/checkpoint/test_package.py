@@ -77,8 +77,11 @@ def test_slips_in_a_call_are_mended_or_named(tmp_path, monkeypatch):
         tk.save(tmp_path / "run", {"x": 1})
     with pytest.raises(TypeError, match="a path and then a dict"):
         tk.save({"x": 1}, "m")
-    with pytest.raises(TypeError, match="mask"):
-        tk.save(tmp_path / "m", {"x": np.ma.array([1, 2], mask=[0, 1])})
+    masked = np.ma.array([1, 2], mask=[0, 1])
+    boxes = [tk.Sharded(masked.data, shape=[4], offset=[0]), tk.Sharded(masked, shape=[4], offset=[2])]
+    for value in (masked, boxes):
+        with pytest.raises(TypeError, match="mask"):
+            tk.save(tmp_path / "m", {"x": value})
     with pytest.raises(TypeError, match="PathLike"):
         tk.load(None)
 
