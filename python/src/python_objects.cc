@@ -85,16 +85,16 @@ train::LiveValue PythonObjects::convert_value(nb::handle fields, train::Purpose 
     value.view = outputs_.emplace_back(array).view();
     strings = holds_strings(value.view.dtype) ? &outputs_.back() : nullptr;
   } else if (!array.is_none()) {
-    value.view = inputs_.emplace_back(array).view();
+    value.view = InputArray(array).release_to(owners_);
   }
   value.part_of = box_from_python(field[kValueBox], value.view.shape);
   if (!assign.is_none()) {
-    value.assign = [receiver = nb::handle(receivers_.emplace_back(nb::borrow(assign)))](const Tensor& stored) {
+    value.assign = [receiver = nb::handle(owners_.emplace_back(nb::borrow(assign)))](const Tensor& stored) {
       passing_refusals_on([&] { return receiver(array_to_python(stored)); });
     };
   }
   if (strings != nullptr || !when_filled.is_none()) {
-    value.when_filled = [strings, receiver = nb::handle(receivers_.emplace_back(nb::borrow(when_filled)))] {
+    value.when_filled = [strings, receiver = nb::handle(owners_.emplace_back(nb::borrow(when_filled)))] {
       if (strings != nullptr) {
         strings->finish();
       }

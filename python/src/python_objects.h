@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <vector>
 
 #include "arrays.h"
 #include "objects/live_objects.h"
@@ -36,9 +37,8 @@ class PythonObjects : public train::LiveObjects {
   bool is_restoring_ = false;
   std::unordered_map<train::Handle, train::Handle> stand_ins_;
   /// What the views and the `assign` functions that were handed out refer to.
-  std::deque<InputArray> inputs_;
+  std::vector<nb::object> owners_;
   std::deque<OutputArray> outputs_;
-  std::deque<nb::object> receivers_;
 };
 
 }  // namespace tensorkeep::python

@@ -149,7 +149,7 @@ train::Variable BoundVariables::borrow(nb::handle leaf) {
     }
     return {name, view, std::move(options)};
   }
-  const TensorView view = in_context([&] { return inputs_.emplace_back(array).view(); });
+  const TensorView view = in_context([&] { return InputArray(array).release_to(owners_); });
   if (view.byte_swapped) {
     return {name, Tensor::copy_of(view), std::move(options)};
   }

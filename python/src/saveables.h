@@ -43,7 +43,7 @@ class BoundVariables {
   train::Variable borrow(nb::handle leaf);
 
   Use use_;
-  std::vector<InputArray> inputs_;
+  std::vector<nb::object> owners_;
   std::vector<OutputArray> outputs_;
   std::unordered_map<PyObject*, train::Variable> by_owner_;
   std::unordered_map<const void*, nb::handle> leaves_;
