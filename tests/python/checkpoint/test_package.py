@@ -70,6 +70,12 @@ def test_a_value_that_cannot_be_stored_is_named_and_nothing_is_written(tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_box_of_str_and_bytes_is_saved_as_the_whole_array_is(tmp_path):
+    texts = np.array(["a", b"b"], object)
+    loaded = tk.load(tk.save(tmp_path / "m", {"whole": texts, "box": tk.Sharded(texts, shape=[2], offset=[0])}))
+    assert loaded["whole"].tolist() == loaded["box"].tolist() == [b"a", b"b"]
+
+
 def test_slips_in_a_call_are_mended_or_named(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert tk.save("~/run/m", {"x": 1}) == str(tmp_path / "run" / "m")
